@@ -1,0 +1,1 @@
+"""What a problem is: models, their tables, beliefs, policies, families and files."""

@@ -1,0 +1,57 @@
+"""Array types, and the sparse rows that every table is made of."""
+
+from typing import Any, NamedTuple, Self, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+Floats: TypeAlias = NDArray[np.float64]
+Indices: TypeAlias = NDArray[np.int32]
+Flags: TypeAlias = NDArray[np.bool_]
+SparseMatrix: TypeAlias = Any  # scipy ships no types
+
+
+class Rows(NamedTuple):
+    """Compressed sparse rows, with sorted columns and no stored zeros. Kernels accept it as is."""
+
+    first: Indices  # [row + 1]: row r holds the entries first[r] to first[r + 1] - 1
+    column: Indices  # [entry]
+    weight: Floats  # [entry]
+
+    @classmethod
+    def of(cls, matrix: SparseMatrix) -> Self:
+        """From a dense or sparse matrix. A CSR matrix is tidied in place and shares its memory."""
+        rows = sparse.csr_array(matrix, dtype=np.float64)
+        rows.sum_duplicates()
+        rows.eliminate_zeros()
+        first, column = (np.asarray(part, np.int32) for part in (rows.indptr, rows.indices))
+        return cls(first, column, rows.data)
+
+    def matrix(self, columns: int) -> SparseMatrix:
+        """A scipy view of the same memory."""
+        shape = (len(self.first) - 1, columns)
+        return sparse.csr_array((self.weight, self.column, self.first), shape=shape)
+
+    def owners(self) -> Indices:
+        """The row of each entry."""
+        return owners(self.first)
+
+    def sums(self, values: Floats) -> Floats:
+        """Add up one value for each entry, row by row."""
+        filled = self.first[:-1] < self.first[1:]
+        totals = np.zeros(len(filled))
+        totals[filled] = np.add.reduceat(values, self.first[:-1][filled])
+        return totals
+
+
+def owners(first: Indices) -> Indices:
+    """The group of each item, given where each group starts."""
+    return np.repeat(np.arange(len(first) - 1, dtype=np.int32), np.diff(first))
+
+
+def starts(counts: Any) -> Indices:
+    """Where each group starts, and where the last one ends, given their sizes."""
+    first = np.zeros(len(counts) + 1, np.int32)
+    np.cumsum(counts, out=first[1:])
+    return first

@@ -1,0 +1,1 @@
+"""Models as typed classes, and the compiler that turns them into tables."""

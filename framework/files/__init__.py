@@ -1,0 +1,1 @@
+"""Models as text files, in Cassandra's `.pomdp` format."""

@@ -1,0 +1,87 @@
+"""The user's own names for states, actions and observations."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from enum import Enum
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from beliefkit.framework.errors import ModelError
+
+
+class End(Enum):
+    """The observation made on entering a terminal state."""
+
+    END = "END"
+
+    def __repr__(self) -> str:
+        return "END"
+
+    __str__ = __repr__
+
+
+END = End.END
+
+
+class Space(tuple[Any, ...]):
+    """Labels in order. `noun` says what they are, for messages."""
+
+    noun: str
+
+    def __new__(cls, labels: Iterable[Any], noun: str = "label") -> Self:
+        space = super().__new__(cls, labels.tolist() if isinstance(labels, np.ndarray) else labels)
+        space.noun = noun
+        return space
+
+    @cached_property
+    def positions(self) -> dict[Any, int]:
+        try:
+            positions = dict(zip(self, range(len(self)), strict=True))
+        except TypeError as error:
+            raise ModelError(f"every {self.noun} must be hashable: {error}") from None
+        if len(positions) < len(self):
+            repeated, _ = Counter(self).most_common(1)[0]
+            raise ModelError(f"the {self.noun} {show(repeated)} is listed twice")
+        return positions
+
+    def position(self, label: Any) -> int:
+        try:
+            return self.positions[label]
+        except (KeyError, TypeError):
+            raise ModelError(
+                f"unknown {self.noun} {show(label)}; the {self.noun}s are {listing(self)}"
+            ) from None
+
+    def spread(self, weights: Mapping[Any, float]) -> Any:
+        """A vector over this space, zero wherever `weights` is silent."""
+        vector = np.zeros(len(self))
+        for label, weight in weights.items():
+            vector[self.position(label)] = weight
+        return vector
+
+
+def show(label: Any) -> str:
+    """A label as its author would type it: `Side.LEFT`, `'listen'`, `(2, True)`."""
+    if isinstance(label, Enum):
+        return "END" if label is END else f"{type(label).__name__}.{label.name}"
+    if isinstance(label, np.generic):
+        return repr(label.item())
+    if isinstance(label, tuple) and hasattr(label, "_fields"):
+        fields = (f"{name}={show(part)}" for name, part in zip(label._fields, label, strict=True))
+        return f"{type(label).__name__}({', '.join(fields)})"
+    if type(label) is tuple:
+        return f"({', '.join(map(show, label))}{',' * (len(label) == 1)})"
+    return repr(label)
+
+
+def text(label: Any) -> str:
+    """A label for a table or a picture: as `show`, but text goes without its quotes."""
+    return label if type(label) is str else show(label)
+
+
+def listing(labels: Iterable[Any], most: int = 8) -> str:
+    labels = list(labels)
+    rest = f" and {len(labels) - most:,} more" if len(labels) > most else ""
+    return ", ".join(map(show, labels[:most])) + rest

@@ -1,0 +1,1 @@
+"""Rules for acting, and the runs that follow them step by step."""

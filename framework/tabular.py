@@ -1,0 +1,165 @@
+"""Compiled models: the only form that solvers and learners see."""
+
+import copy
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar, Literal, Protocol, Self
+
+import numpy as np
+
+from beliefkit.framework import dense
+from beliefkit.framework.arrays import Flags, Floats
+from beliefkit.framework.criterion import Criterion, valid_discount, valid_horizon
+from beliefkit.framework.errors import ModelError
+from beliefkit.framework.labels import Space
+from beliefkit.framework.table import Table
+
+
+@dataclass(eq=False, repr=False)
+class Tabular:
+    """What MDPs and POMDPs share. Treat it and its arrays as read-only."""
+
+    kind: ClassVar[Literal["mdp", "pomdp"]]
+
+    states: Space
+    actions: Space
+    observations: Space  # empty for an MDP; holds END if a POMDP has terminal states
+    tables: tuple[Table, ...]  # one for all stages, or one for each
+    start: Floats  # [state]
+    final_reward: Floats  # [state], 0 where terminal
+    terminal: Flags  # [state]
+    discount: float = 1.0
+    horizon: int | None = None
+    staged: bool = False
+    name: str = "model"
+    costs: bool = False  # the source gave costs, and these rewards are their negatives
+
+    @classmethod
+    def from_tables(cls, **fields: Any) -> Self:
+        """From the fields above, which the caller has checked."""
+        model = cls.__new__(cls)
+        Tabular.__init__(model, **fields)
+        return model
+
+    def table(self, stage: int = 0) -> Table:
+        return self.tables[stage if self.staged else 0]
+
+    @cached_property
+    def is_cut(self) -> bool:
+        """Whether the compiler stopped exploring at the horizon."""
+        return any(table.unexplored is not None for table in self.tables)
+
+    def compile(self, *, horizon: float | None = None) -> Self:
+        """This model, or a copy with another horizon; `math.inf` clears the horizon."""
+        if horizon is None or (wanted := valid_horizon(horizon)) == self.horizon:
+            return self
+        if (self.staged or self.is_cut) and (wanted is None or wanted > (self.horizon or 0)):
+            reason = "has one table for each stage" if self.staged else "was explored only so far"
+            raise ModelError(
+                f"{self.name} was compiled for horizon {self.horizon} and {reason}, "
+                f"so it cannot serve {'an endless run' if wanted is None else f'horizon {wanted}'}"
+            )
+        model = copy.copy(self)
+        model.horizon = wanted
+        model.tables = self.tables[:wanted] if self.staged else self.tables
+        return model
+
+    def dense(self) -> dense.Arguments:
+        """The constructor's arguments, as dense arrays."""
+        return dense.arguments_of(self)
+
+    def __repr__(self) -> str:
+        spaces = (self.states, self.actions, self.observations)
+        sizes = ", ".join(f"{len(s):,} {s.noun}{'s' * (len(s) > 1)}" for s in spaces if s)
+        criterion = Criterion(self.horizon, self.discount)
+        return f"<{type(self).__name__} {self.name}: {sizes}, {criterion}>"
+
+
+class TabularMDP(Tabular):
+    """An MDP from arrays.
+
+    `transition` and `transition_reward` are [action, state, next], dense or a list of sparse
+    matrices; `reward` and `allowed` are [state, action]; `start`, `final_reward` and `terminal`
+    are [state]. With a horizon, any of the first four may have a leading [stage] axis.
+    """
+
+    kind = "mdp"
+
+    def __init__(
+        self,
+        transition: Any,
+        reward: Any = None,
+        *,
+        start: Any = None,
+        discount: float = 1.0,
+        horizon: float | None = None,
+        final_reward: Any = None,
+        transition_reward: Any = None,
+        allowed: Any = None,
+        terminal: Any = None,
+        states: Iterable[Any] | None = None,
+        actions: Iterable[Any] | None = None,
+    ) -> None:
+        given = dense.Arguments(
+            transition, reward, start, valid_discount(discount), valid_horizon(horizon),
+            final_reward, transition_reward, allowed, terminal, states, actions,
+        )  # fmt: skip
+        super().__init__(**dense.fields_of(given))
+
+
+class TabularPOMDP(Tabular):
+    """A POMDP from arrays: as `TabularMDP`, with `emission` [action, next, observation]."""
+
+    kind = "pomdp"
+
+    def __init__(
+        self,
+        transition: Any,
+        reward: Any = None,
+        *,
+        emission: Any,
+        start: Any = None,
+        discount: float = 1.0,
+        horizon: float | None = None,
+        final_reward: Any = None,
+        transition_reward: Any = None,
+        allowed: Any = None,
+        terminal: Any = None,
+        states: Iterable[Any] | None = None,
+        actions: Iterable[Any] | None = None,
+        observations: Sequence[Any] | None = None,
+    ) -> None:
+        if emission is None:
+            raise ModelError("a POMDP needs emission probabilities")
+        given = dense.Arguments(
+            transition, reward, start, valid_discount(discount), valid_horizon(horizon),
+            final_reward, transition_reward, allowed, terminal, states, actions,
+            emission, observations,
+        )  # fmt: skip
+        super().__init__(**dense.fields_of(given))
+
+
+class Model(Protocol):
+    """A declared or a tabular model."""
+
+    @property
+    def horizon(self) -> int | None: ...
+    @property
+    def discount(self) -> float: ...
+    def compile(self, *, horizon: float | None = None) -> Tabular: ...
+
+
+def own_criterion(model: Model) -> Criterion:
+    if isinstance(model, type) or not hasattr(model, "compile"):
+        hint = f"; call it, as in {model.__name__}()" if isinstance(model, type) else ""
+        raise ModelError(f"expected an MDP or a POMDP, not {model!r}{hint}")
+    return Criterion(model.horizon, model.discount)
+
+
+def compiled_for(model: Model, criterion: Criterion) -> Tabular:
+    """The tables of `model` over the criterion's horizon."""
+    tabular = model.compile(horizon=np.inf if criterion.horizon is None else criterion.horizon)
+    if criterion.average and tabular.kind == "pomdp":
+        raise ModelError(f"average reward is for MDPs only, and {tabular.name} is a POMDP")
+    return tabular

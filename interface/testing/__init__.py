@@ -1,0 +1,1 @@
+"""Property tests for solvers, belief updates, strategies and models."""

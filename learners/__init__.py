@@ -1,0 +1,1 @@
+"""From an unknown model to decisions."""

@@ -1,0 +1,1 @@
+"""From a known model to a `Solution`."""

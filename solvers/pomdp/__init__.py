@@ -1,0 +1,1 @@
+"""Solvers for models whose state is hidden."""
