@@ -3,6 +3,8 @@
 from beliefkit.framework.errors import ApproximationWarning as ApproximationWarning
 from beliefkit.framework.errors import ImpossibleObservation as ImpossibleObservation
 from beliefkit.framework.errors import ModelError as ModelError
+from beliefkit.framework.files.reading import read as read
+from beliefkit.framework.files.writing import write as write
 from beliefkit.framework.labels import END as END
 from beliefkit.framework.tabular import TabularMDP as TabularMDP
 from beliefkit.framework.tabular import TabularPOMDP as TabularPOMDP

@@ -1,0 +1,56 @@
+"""Any labels as the names that the format allows: a letter, then letters, digits, `_` and `-`."""
+
+import re
+import unicodedata
+from collections import Counter
+from typing import Any
+
+from beliefkit.framework.labels import END, Space, text
+
+_RESERVED = {
+    *("discount", "values", "states", "actions", "observations", "start", "include", "exclude"),
+    *("T", "O", "R", "uniform", "identity", "reset", "reward", "cost", "END"),
+}
+_LONGEST = 100
+_NAME = re.compile(rf"[A-Za-z][A-Za-z0-9_-]{{0,{_LONGEST + 20}}}")
+_PUNCTUATION = re.compile(r"[^A-Za-z0-9_-]+")
+
+
+def is_counted(space: Space) -> bool:
+    """Whether the labels are 0, 1, 2 and so on, so that a count says it all."""
+    return all(type(label) is int and label == index for index, label in enumerate(space))
+
+
+def names(space: Space) -> list[str]:
+    """Distinct names. Text that is already a name keeps it, and END alone is called END."""
+    if is_counted(space):
+        return list(map(str, space))
+    kept = [_own_name(label) for label in space]
+    taken = set(kept) | _RESERVED
+    uses: Counter[str] = Counter()
+    for place, label in enumerate(space):
+        if not kept[place]:
+            name = stem = _spelled(text(label), space.noun[0])
+            while name in taken:
+                uses[stem] += 1
+                name = f"{stem}_{uses[stem] + 1}"
+            taken.add(name)
+            kept[place] = name
+    return kept
+
+
+def _own_name(label: Any) -> str:
+    if label is END:
+        return "END"
+    is_name = type(label) is str and label not in _RESERVED and _NAME.fullmatch(label)
+    return label if is_name else ""
+
+
+def _spelled(label: str, initial: str) -> str:
+    if not label.isascii():
+        letters = (c for c in unicodedata.normalize("NFKD", label) if not unicodedata.combining(c))
+        label = "".join(c if c.isascii() else f"u{ord(c):04x}" for c in letters)
+    name = _PUNCTUATION.sub("_", label).strip("_")[:_LONGEST]
+    if name in _RESERVED:
+        return f"{initial}_{name}"
+    return name if name[:1].isalpha() else initial + name

@@ -1,0 +1,193 @@
+"""The statements that say what a file's states, actions, observations, start and discount are."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import repeat
+from typing import Any
+
+import numpy as np
+
+from beliefkit.framework.arrays import Floats
+from beliefkit.framework.files import limits
+from beliefkit.framework.files.tokens import Integers, Tokens, decoded, is_number, whole_numbers
+from beliefkit.framework.labels import listing, show
+
+ANY = -1  # the index that `*` stands for
+_UNKNOWN = -2
+_KEYWORDS = {"discount", "values", "states", "actions", "observations", "start"}
+_EXTENSIONS = {"horizon", "terminal"}
+_START_LISTS = {"include", "exclude"}
+
+
+@dataclass(frozen=True)
+class Axis:
+    """The states, the actions or the observations of a file."""
+
+    noun: str
+    labels: Sequence[Any]
+    positions: dict[bytes, int]  # of `*` and of each name
+    indexed: bool = True  # false where some names are numbers, which an index would be taken for
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def name(self, index: Any) -> str:
+        return f"{self.noun} {show(self.labels[index])}"
+
+    def find(self, tokens: Tokens, which: Integers) -> Integers:
+        """The index that each token stands for, or ANY."""
+        found = np.empty(len(which), np.int64)
+        for places, words in tokens.by_length(which):
+            indices = whole_numbers(words)
+            named = (indices < 0) | (indices >= len(self)) | (not self.indexed)
+            indices[named] = list(map(self.positions.get, words[named].tolist(), repeat(_UNKNOWN)))
+            found[places] = indices
+        if (unknown := found == _UNKNOWN).any():
+            token = which[unknown.argmax()]
+            known = listing(self.labels) if len(self.positions) > 1 else f"0 to {len(self) - 1}"
+            raise tokens.error(
+                token, f"unknown {self.noun} {tokens.quoted(token)}; the {self.noun}s are {known}"
+            )
+        return found
+
+
+class Preamble:
+    """Every statement other than T, O and R. They may come in any order, each at most once."""
+
+    def __init__(self, tokens: Tokens, heads: Integers, stops: Integers) -> None:
+        """Statement i has its keyword at token heads[i], and ends before stops[i]."""
+        self.tokens = tokens
+        self.bodies: dict[str, range] = {}
+        self.start_form = "start"
+        for head, stop in zip(heads, stops, strict=True):
+            self._add(int(head), int(stop))
+        for keyword in ("states", "actions", "discount", "values"):
+            if keyword not in self.bodies:
+                raise tokens.error(0, f"the file lacks a '{keyword}:' statement")
+        self.states, self.actions, self.observations = map(
+            self._axis, ("state", "action", "observation")
+        )
+        sizes = len(self.states), len(self.actions), len(self.observations)
+        if sizes[0] * sizes[1] > limits.PAIRS or sizes[0] * math.prod(sizes) >= 2**63:
+            raise tokens.error(
+                self.bodies["states"][0],
+                "{:,} states, {:,} actions and {:,} observations are too many: ".format(*sizes)
+                + f"the limit is {limits.PAIRS:,} state-action pairs, "
+                "and 2^63 for actions × states × states × observations",
+            )
+
+    def discount(self) -> float:
+        token = self._single("discount")
+        discount = float(self.tokens.numbers(np.array([token]))[0])
+        if not 0 <= discount <= 1:
+            raise self.tokens.error(token, f"the discount must be between 0 and 1, not {discount}")
+        return discount
+
+    def costs(self) -> bool:
+        token = self._single("values")
+        word = self.tokens.word(token).lower().removesuffix(b"s")
+        if word not in (b"reward", b"cost"):
+            given = self.tokens.quoted(token)
+            raise self.tokens.error(token, f"'values:' takes reward or cost, not {given}")
+        return word == b"cost"
+
+    def horizon(self) -> int | None:
+        return self._count(self._single("horizon"), "horizon") if "horizon" in self.bodies else None
+
+    def terminal(self) -> Any:
+        """[state] -> flag"""
+        return self._listed(self.bodies.get("terminal", range(0)))
+
+    def start(self) -> Floats:
+        """[state], as given: not yet checked to be a distribution."""
+        count = len(self.states)
+        body = self.bodies.get("start", range(0))
+        words = self.tokens.words(body)
+        if self.start_form != "start":
+            chosen = self._listed(body) ^ (self.start_form == "exclude")
+        elif words in ([], [b"uniform"]) and not (words and words[0] in self.states.positions):
+            chosen = np.ones(count, bool)
+        elif self._are_states(words):
+            chosen = self._listed(body)
+        else:
+            vector = self.tokens.numbers(np.array(body))
+            if len(vector) != count:
+                raise self.tokens.error(
+                    body[0], f"start has {len(vector):,} probabilities for {count:,} states"
+                )
+            return vector
+        if not chosen.any():
+            raise self.tokens.error(body[0], "start excludes every state")
+        return np.asarray(chosen / chosen.sum())
+
+    def _are_states(self, words: list[bytes]) -> bool:
+        if len(words) == 1 and words[0].isdigit():
+            return len(self.states) > 1 or words[0] != b"1"
+        return not any(map(is_number, words))
+
+    def _listed(self, body: range) -> Any:
+        found = self.states.find(self.tokens, np.arange(body.start, body.stop))
+        chosen = np.full(len(self.states), ANY in found)
+        chosen[found] = True
+        return chosen
+
+    def _add(self, head: int, stop: int) -> None:
+        tokens = self.tokens
+        keyword = decoded(tokens.word(head))
+        if keyword in _START_LISTS and head and tokens.word(head - 1) == b"start":
+            keyword, self.start_form = "start", keyword
+        if keyword not in _KEYWORDS | _EXTENSIONS:
+            raise tokens.error(
+                head,
+                f"unknown statement {tokens.quoted(head)}; expected discount, values, states, "
+                "actions, observations, start, T, O or R before ':'",
+            )
+        if keyword in self.bodies:
+            line = tokens.line(self.bodies[keyword].start - 1)
+            raise tokens.error(head, f"'{keyword}:' was already given on line {line}")
+        if stop <= head + 1 or tokens.after_colon[head + 2 : stop].any():
+            raise tokens.error(head, f"'{keyword}:' has no value, or a ':' too many")
+        self.bodies[keyword] = range(head + 1, stop)
+
+    def _single(self, keyword: str) -> int:
+        body = self.bodies[keyword]
+        if len(body) > 1:
+            extra = self.tokens.quoted(body[1])
+            raise self.tokens.error(body[1], f"'{keyword}:' takes one value, but {extra} follows")
+        return body[0]
+
+    def _count(self, token: int, keyword: str, most: int = 2**31 - 1) -> int:
+        word = self.tokens.word(token)
+        if not word.isdigit() or not 1 <= float(word) <= most:
+            raise self.tokens.error(
+                token,
+                f"'{keyword}:' takes a whole number from 1 to the limit of {most:,}, "
+                f"not {self.tokens.quoted(token)}",
+            )
+        return int(float(word))
+
+    def _axis(self, noun: str) -> Axis:
+        body = self.bodies.get(f"{noun}s", range(0))
+        if len(body) > limits.LABELS:
+            raise self.tokens.error(body[0], f"the limit is {limits.LABELS:,} {noun}s")
+        words = self.tokens.words(body)
+        if not words:
+            return Axis(noun, (), {})
+        if len(words) == 1 and words[0][:1] in b"0123456789+-.":
+            return Axis(noun, range(self._count(body[0], f"{noun}s", limits.LABELS)), {b"*": ANY})
+        if words[0].isdigit() and not all(map(bytes.isdigit, words)):
+            raise self.tokens.error(body[0], f"'{noun}s:' takes a count or names, not both")
+        if b"*" in words:
+            raise self.tokens.error(body[words.index(b"*")], f"'*' cannot name a {noun}")
+        labels = [
+            int(word) if word.isdigit() and len(word) < 19 else decoded(word) for word in words
+        ]
+        if len(set(labels)) < len(labels):
+            label, _ = Counter(labels).most_common(1)[0]
+            raise self.tokens.error(
+                body[labels.index(label)], f"the {noun} {show(label)} is listed twice"
+            )
+        positions = dict(zip(words, range(len(words)), strict=True)) | {b"*": ANY}
+        return Axis(noun, labels, positions, indexed=not any(map(bytes.isdigit, words)))

@@ -1,0 +1,118 @@
+"""Reading Cassandra's `.pomdp` format."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from beliefkit.framework.arrays import Flags, Floats, Rows
+from beliefkit.framework.errors import ModelError
+from beliefkit.framework.files import limits
+from beliefkit.framework.files.preamble import Preamble
+from beliefkit.framework.files.probabilities import distributions, rescaled
+from beliefkit.framework.files.rewards import expected_rewards
+from beliefkit.framework.files.statements import Statements
+from beliefkit.framework.files.tokens import Tokens
+from beliefkit.framework.labels import END, Space
+from beliefkit.framework.table import Table
+from beliefkit.framework.tabular import TabularMDP, TabularPOMDP
+
+
+def read(path: str | os.PathLike[str]) -> TabularMDP | TabularPOMDP:
+    """The model in a `.pomdp` file. A file without `observations:` is an MDP.
+
+    Costs are negated into rewards, and rows that sum to within 1e-4 of 1 are rescaled.
+    """
+    path = Path(path)
+    if (size := path.stat().st_size) > limits.BYTES:
+        raise ModelError(f"{path} has {size:,} bytes, and the limit is {limits.BYTES:,}")
+    preamble, statements = _parse(Tokens(path.read_bytes(), str(path)))
+    discount, horizon, costs = preamble.discount(), preamble.horizon(), preamble.costs()
+    start = _start(preamble)
+    table = _table(statements, start, -1.0 if costs else 1.0)
+    terminal = preamble.terminal()
+    observations = preamble.observations.labels
+    if terminal.any():
+        observations = [END if label == "END" else label for label in observations]
+        _check_terminal(preamble, table, terminal, observations)
+    return (TabularPOMDP if observations else TabularMDP).from_tables(
+        states=Space(preamble.states.labels, "state"),
+        actions=Space(preamble.actions.labels, "action"),
+        observations=Space(observations, "observation"),
+        tables=(table,),
+        start=start,
+        final_reward=np.zeros(len(start)),
+        terminal=terminal,
+        discount=discount,
+        horizon=horizon,
+        name=path.stem,
+        costs=costs,
+    )
+
+
+def _parse(tokens: Tokens) -> tuple[Preamble, dict[str, Statements]]:
+    """A statement is a keyword, a run of tokens that each follow a colon, and a body."""
+    edges = np.flatnonzero(np.diff(tokens.after_colon, append=False))
+    head, depth = edges[::2], edges[1::2] - edges[::2]
+    by_keyword = {keyword: tokens.equal(head, keyword.encode()) for keyword in "TOR"}
+    other = np.flatnonzero(~(by_keyword["T"] | by_keyword["O"] | by_keyword["R"]))
+    begin = head.copy()
+    for second_word in (b"include", b"exclude"):
+        begin[other] -= tokens.equal(head[other], second_word) & tokens.equal(
+            head[other] - 1, b"start"
+        )
+    if not len(head) or begin[0] > 0:
+        raise tokens.error(0, f"expected a statement such as 'discount:', not {tokens.quoted(0)}")
+    stop = np.append(begin[1:], len(tokens))
+    preamble = Preamble(tokens, head[other], stop[other])
+
+    move = [preamble.actions, preamble.states, preamble.states]
+    axes = {"T": move, "R": move}
+    if preamble.observations:
+        axes |= {"O": [*move[:2], preamble.observations], "R": [*move, preamble.observations]}
+    elif by_keyword["O"].any():
+        raise tokens.error(head[by_keyword["O"]][0], "'O:' needs an 'observations:' statement")
+    return preamble, {
+        keyword: Statements.parse(tokens, keyword, axes[keyword], head[its], depth[its], stop[its])
+        for keyword, its in by_keyword.items()
+        if keyword in axes
+    }
+
+
+def _start(preamble: Preamble) -> Floats:
+    def name(_: int) -> str:
+        return str(preamble.tokens.error(preamble.bodies["start"][0], "start"))
+
+    rows = rescaled(Rows.of(preamble.start()[None]), name, preamble.states.name)
+    return np.asarray(rows.matrix(len(preamble.states)).toarray()[0])
+
+
+def _table(statements: dict[str, Statements], start: Floats, sign: float) -> Table:
+    actions, states, _ = statements["T"].shape
+    state, action = np.divmod(np.arange(states * actions, dtype=np.int32), actions)
+    by_action = distributions(statements["T"], start).matrix(states)
+    transition = Rows.of(by_action[action * states + state])
+    emission = distributions(statements["O"], start) if "O" in statements else None
+    reward, realised = expected_rewards(statements["R"], transition, emission)
+    if realised is not None:
+        realised = sign * realised + 0.0  # adding zero turns -0.0 into 0.0
+    first_pair = np.arange(states + 1, dtype=np.int32) * actions
+    return Table(first_pair, action, sign * reward + 0.0, transition, emission, realised)
+
+
+def _check_terminal(preamble: Preamble, table: Table, terminal: Flags, observations: Any) -> None:
+    """The rest of the file, which is all that other tools see, must say the same."""
+    states = len(terminal)
+    owner = table.state[table.transition.owners()]
+    live = np.zeros(states, bool)
+    live[owner[(table.transition.column != owner) | (table.entry_rewards() != 0)]] = True
+    if table.emission is not None:
+        is_end = np.array([label is END for label in observations])
+        live[table.emission.owners()[~is_end[table.emission.column]] % states] = True
+    if (wrong := terminal & live).any():
+        raise preamble.tokens.error(
+            preamble.bodies["terminal"][0],
+            f"{preamble.states.name(wrong.argmax())} is listed as terminal, so under every action "
+            "it must stay as it is" + ", show END" * bool(observations) + " and pay nothing",
+        )

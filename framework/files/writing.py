@@ -1,0 +1,107 @@
+"""Writing Cassandra's `.pomdp` format."""
+
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from beliefkit.framework.arrays import Floats, Rows
+from beliefkit.framework.errors import ModelError
+from beliefkit.framework.files.atomic import replacing
+from beliefkit.framework.files.names import is_counted, names
+from beliefkit.framework.files.tokens import EXTENSION
+from beliefkit.framework.labels import show
+from beliefkit.framework.tabular import Model, Tabular, compiled_for, own_criterion
+
+_BATCH = 1 << 18
+
+
+def write(model: Model, path: str | os.PathLike[str]) -> None:
+    """Write a `.pomdp` file, replacing any earlier one atomically.
+
+    The horizon and the terminal states go in comments that `read` understands. A model with
+    stages, final rewards or barred actions is refused, since the format cannot hold them.
+    """
+    tabular = compiled_for(model, own_criterion(model))
+    if obstacle := _obstacle(tabular):
+        raise ModelError(f"{tabular.name} cannot be written as a .pomdp file: {obstacle}")
+    with replacing(path) as file:
+        for part in _parts(tabular):
+            file.write(part.encode("ascii"))
+
+
+def _obstacle(model: Tabular) -> str | None:
+    if model.staged:
+        return "it has a table for each stage, and the format has one; put the stage in the state"
+    if model.is_cut:
+        return (
+            f"its states were explored only up to horizon {model.horizon}, and the format needs "
+            "a row for each; list a closed set of them in states()"
+        )
+    if model.final_reward.any():
+        state = show(model.states[np.flatnonzero(model.final_reward)[0]])
+        return f"state {state} has a final reward, and the format has no final rewards"
+    table = model.table()
+    if (short := np.diff(table.first_pair) < len(model.actions)).any():
+        state = int(short.argmax())
+        allowed = table.action[table.first_pair[state] : table.first_pair[state + 1]]
+        action = np.setdiff1d(np.arange(len(model.actions)), allowed)[0]
+        return (
+            f"action {show(model.actions[action])} is not allowed in state "
+            f"{show(model.states[state])}, and the format has no barred actions; "
+            "allow it, with a penalty or with the effect of another action"
+        )
+    return None
+
+
+def _parts(model: Tabular) -> Iterator[str]:
+    spaces = (model.states, model.actions, model.observations)
+    states, actions, observations = named = [np.array(names(space), object) for space in spaces]
+    yield f"discount: {_numerals(np.array([model.discount]))[0]}\n"
+    yield "values: reward\n"
+    for space, words in zip(spaces, named, strict=True):
+        if space:
+            yield f"{space.noun}s: {len(space) if is_counted(space) else _wrapped(words)}\n"
+    yield f"start: {_wrapped(_numerals(model.start))}\n"
+    if model.horizon is not None:
+        yield f"{EXTENSION}horizon: {model.horizon}\n"
+    if model.terminal.any():
+        yield f"{EXTENSION}terminal: {' '.join(states[model.terminal])}\n"
+
+    table = model.table()
+    pairs = (actions + " : ")[table.action] + states[table.state]
+    yield from _entries("T: ", pairs, table.transition, " : " + states + " ")
+    if table.emission is not None:
+        arrivals = np.add.outer(actions + " : ", states).ravel()
+        yield from _entries("O: ", arrivals, table.emission, " : " + observations + " ")
+    any_observation = " : * " if table.emission is not None else " "
+    if table.realised_reward is None:
+        paid, reached = Rows.of(table.reward[:, None]), np.array(["*"], object)
+    else:
+        paid, reached = table.transition._replace(weight=table.realised_reward), states
+    yield from _entries("R: ", pairs, paid, " : " + reached + any_observation)
+
+
+def _entries(keyword: str, row_names: Any, rows: Rows, column_names: Any) -> Iterator[str]:
+    """One line for each number other than zero."""
+    owners, stated = rows.owners(), np.flatnonzero(rows.weight)
+    for first in range(0, len(stated), _BATCH):
+        entries = stated[first : first + _BATCH]
+        pieces = np.empty((len(entries), 4), object)
+        pieces[:, 0] = "\n" + keyword
+        pieces[:, 1] = row_names[owners[entries]]
+        pieces[:, 2] = column_names[rows.column[entries]]
+        pieces[:, 3] = _numerals(rows.weight[entries])
+        yield "".join(pieces.ravel().tolist())
+    yield "\n"
+
+
+def _numerals(numbers: Floats) -> Any:
+    """The shortest text that gives back each float."""
+    distinct, place = np.unique(numbers + 0.0, return_inverse=True)
+    return np.array(list(map(repr, distinct.tolist())), object)[place]
+
+
+def _wrapped(words: Any, width: int = 16) -> str:
+    return "\n".join(" ".join(words[at : at + width]) for at in range(0, len(words), width))
