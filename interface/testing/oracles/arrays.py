@@ -1,0 +1,46 @@
+"""A model as dense arrays that always have a stage axis."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from beliefkit.framework.arrays import Flags, Floats
+from beliefkit.framework.tabular import Model
+
+
+@dataclass(frozen=True)
+class Arrays:
+    """Without a horizon there is one stage. An MDP's `emission` shows the state."""
+
+    transition: Floats  # [stage, action, state, next]
+    emission: Floats  # [stage, action, next, observation]
+    reward: Floats  # [stage, state, action]
+    allowed: Flags  # [stage, state, action]
+    final_reward: Floats  # [state]
+    terminal: Flags  # [state]
+    start: Floats  # [state]
+    discount: float
+    horizon: int | None
+
+    @classmethod
+    def of(cls, model: Model) -> Self:
+        given = model.compile().dense()
+        stages, (states, actions) = given.horizon or 1, given.reward.shape[-2:]
+        emission = np.eye(states) if given.emission is None else given.emission
+        return cls(
+            np.broadcast_to(given.transition, (stages, actions, states, states)),
+            np.broadcast_to(emission, (stages, actions, states, emission.shape[-1])),
+            np.broadcast_to(given.reward, (stages, states, actions)),
+            np.broadcast_to(given.allowed, (stages, states, actions)),
+            given.final_reward,
+            given.terminal,
+            given.start,
+            given.discount,
+            given.horizon,
+        )
+
+    def joint(self, stage: int = 0) -> Floats:
+        """[action, observation, state, next]: the chance of both. Runs that have ended drop out."""
+        live = self.transition[stage] * ~self.terminal[:, None]
+        return np.asarray(np.einsum("ast,ato->aost", live, self.emission[stage]))

@@ -1,0 +1,115 @@
+"""Beliefs and values of problems whose state is hidden."""
+
+from typing import Any
+
+import numpy as np
+
+from beliefkit.framework.arrays import Floats, Indices
+from beliefkit.framework.errors import ImpossibleObservation, ModelError
+from beliefkit.framework.tabular import Model
+from beliefkit.testing.oracles import chains
+from beliefkit.testing.oracles.arrays import Arrays
+from beliefkit.testing.oracles.observed import best_values, rule_values
+
+MOST_HISTORIES = 5_000_000
+BRACKET_BELIEFS = 48
+BRACKET_SWEEPS = 250
+
+
+def bayes(model: Model, belief: Any, action: int, observation: int, stage: int = 0) -> Floats:
+    """The next belief. The action and the observation are given by position."""
+    arrays = Arrays.of(model)
+    predicted = np.asarray(belief, float) @ arrays.transition[stage, action]
+    joint = predicted * arrays.emission[stage, action, :, observation]
+    if not joint.any():
+        raise ImpossibleObservation(f"observation {observation} cannot follow action {action}")
+    return np.asarray(joint / joint.sum())
+
+
+def expectimax(model: Arrays, belief: Floats, stage: int = 0) -> float:
+    """The finite-horizon optimum, over the whole tree of actions and observations."""
+    assert model.horizon is not None
+    actions, _, observations = model.emission.shape[1:]
+    if (actions * observations) ** (model.horizon - stage) > MOST_HISTORIES:
+        raise ModelError(f"brute force stops at {MOST_HISTORIES:,} histories; use a smaller model")
+    # Each belief is left multiplied by the probability of its history, and so is its value.
+    levels = [belief[None]]
+    for now in range(stage, model.horizon):
+        after = np.einsum("hs,aost->haot", levels[-1], model.joint(now))
+        levels.append(after.reshape(-1, len(belief)))
+    values = levels.pop() @ model.final_reward
+    for now in reversed(range(stage, model.horizon)):
+        later = values.reshape(-1, actions, observations).sum(axis=2)
+        values = (levels.pop() @ model.reward[now] + model.discount * later).max(axis=1)
+    return float(values[0])
+
+
+def blind_values(model: Arrays) -> Floats:
+    """[action, state]: the value of repeating one action for ever."""
+    stages, states, actions = model.reward.shape
+    rules = np.broadcast_to(np.eye(actions)[:, None, None], (actions, stages, states, actions))
+    return rule_values(model, rules)
+
+
+def bracket(model: Arrays, belief: Floats) -> tuple[float, float]:
+    """True bounds on the optimum without a horizon, where no search can reach the end.
+
+    Both come from backups at the first few beliefs that can be reached. Below is the value of a
+    plan that can be followed; above is an interpolation, which convexity makes optimistic.
+    """
+    joint, reward = model.discount * model.joint(), model.reward[0]
+    points = _reachable(joint, belief)  # the corners come first, and then `belief`
+    states, every = len(belief), np.arange(len(points))
+    after = np.einsum("ps,aost->paot", points, joint)
+    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+        fits = np.where(points > 0, after[..., None, :] / points, np.inf).min(axis=-1)
+    blind = blind_values(model)
+    plans, upper = blind[(points @ blind.T).argmax(axis=1)], points @ best_values(model)
+    for _ in range(BRACKET_SWEEPS):
+        best_next = plans[(after @ plans.T).argmax(axis=-1)]
+        options = reward.T + np.einsum("aost,paot->pas", joint, best_next)
+        backed_up = options[every, np.einsum("pas,ps->pa", options, points).argmax(axis=1)]
+        better = ((backed_up - plans) * points).sum(axis=1) > 0
+        plans = np.where(better[:, None], backed_up, plans)
+        corners = upper[:states]
+        later = after @ corners + (fits * (upper - points @ corners)).min(axis=-1)
+        upper, before = np.minimum(upper, (points @ reward + later.sum(axis=2)).max(axis=1)), upper
+        lower = float((plans @ belief).max())
+        settled = not better.any() and (upper == before).all()
+        if settled or upper[states] - lower <= 1e-11 * abs(lower):
+            break
+    return lower, max(lower, float(upper[states]))
+
+
+def graph_values(model: Model, first_node: Indices, action: Indices, successor: Indices) -> Floats:
+    """[node, state]: what a policy graph earns."""
+    arrays = Arrays.of(model)
+    nodes, states = len(action), len(arrays.start)
+    if arrays.horizon is None:
+        moves = np.zeros((nodes, states, nodes, states))
+        joint = arrays.discount * arrays.joint()
+        for node, observation in np.ndindex(successor.shape):
+            moves[node, :, successor[node, observation]] += joint[action[node], observation]
+        reward = arrays.reward[0].T[action].ravel()
+        return chains.summed(moves.reshape(nodes * states, -1), reward).reshape(nodes, states)
+    values = np.tile(arrays.final_reward, (nodes + 1, 1))  # the last row is successor -1
+    for stage in reversed(range(arrays.horizon)):
+        layer = slice(first_node[stage], first_node[stage + 1])
+        later = np.einsum(
+            "nost,not->ns", arrays.joint(stage)[action[layer]], values[successor[layer]]
+        )
+        values[layer] = arrays.reward[stage].T[action[layer]] + arrays.discount * later
+    return values[:-1]
+
+
+def _reachable(joint: Floats, belief: Floats) -> Floats:
+    points = [*np.eye(len(belief)), belief]
+    known = {point.round(12).tobytes() for point in points}
+    for point in points:
+        for after in (point @ joint).reshape(-1, len(belief)):
+            if after.any() and len(points) < BRACKET_BELIEFS:
+                after = after / after.sum()
+                if (key := after.round(12).tobytes()) not in known:
+                    known.add(key)
+                    points.append(after)
+    return np.array(points)

@@ -1,0 +1,151 @@
+"""Every way that an episode can go, and what each one says about a family's candidates."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from beliefkit.framework.arrays import Floats
+from beliefkit.framework.errors import ImpossibleObservation, ModelError
+from beliefkit.framework.tabular import Model, Tabular
+from beliefkit.testing.oracles.arrays import Arrays
+
+if TYPE_CHECKING:
+    from beliefkit.framework.family import Family
+
+Labels: TypeAlias = tuple[Any, ...]
+
+
+class History(NamedTuple):
+    """What a learner sees of an episode, in labels. `Episode(**history._asdict())` takes it."""
+
+    actions: Labels
+    states: Labels | None = None
+    observations: Labels | None = None
+    rewards: tuple[float, ...] | None = None
+
+
+class Path(NamedTuple):
+    """An episode so far, with its hidden state."""
+
+    state: int
+    chance: float
+    seen: Labels  # states, the first included, or observations
+    actions: Labels = ()
+    rewards: tuple[float, ...] = ()  # the last of a whole episode includes the final reward
+    earned: float = 0.0  # discounted
+
+
+def histories(model: Model, policy: Any, *, rewards: bool = False) -> dict[History, float]:
+    """The probability of all that can be seen under a deterministic policy."""
+    hidden = model.compile().kind == "pomdp"
+    chances: dict[History, float] = defaultdict(float)
+    for path in paths(model, policy):
+        seen = (None, path.seen) if hidden else (path.seen, None)
+        chances[History(path.actions, *seen, path.rewards if rewards else None)] += path.chance
+    return dict(chances)
+
+
+def posterior(family: "Family", episodes: Iterable[Any], prior: Any = None) -> Floats:
+    """[candidate]: Bayes' rule over whole episodes, each an `Episode` or a `History`."""
+    weights = np.array(family.prior if prior is None else prior, float)
+    starts_differ = any((model.start != family.models[0].start).any() for model in family.models)
+    for episode in episodes:
+        weights *= [_likelihood(model, episode, starts_differ) for model in family.models]
+        if not weights.any():
+            raise ImpossibleObservation(f"no candidate can produce {episode}")
+        weights /= weights.sum()
+    return weights
+
+
+def information_gain(family: "Family", policy: Any, belief: Any = None) -> float:
+    """The mutual information, in nats, between the candidate and one episode's history."""
+    weights = np.asarray(family.prior if belief is None else belief, float)
+    joint: dict[History, Floats] = defaultdict(lambda: np.zeros(len(weights)))
+    for candidate in np.flatnonzero(weights):
+        seen = histories(family.models[candidate], policy, rewards=bool(family.observe_rewards))
+        for history, chance in seen.items():
+            joint[history][candidate] = weights[candidate] * chance
+    left = sum(row.sum() * entropy(row / row.sum()) for row in joint.values() if row.any())
+    return entropy(weights) - float(left)
+
+
+def entropy(distribution: Floats) -> float:
+    held = distribution[distribution > 0]
+    return float(-held @ np.log(held))
+
+
+def paths(model: Model, policy: Any) -> Iterator[Path]:
+    """Every whole episode. The policy is replayed from its start for each history."""
+    tabular = model.compile()
+    if tabular.horizon is None:
+        raise ModelError("listing every episode needs a horizon")
+
+    @cache
+    def advice(seen: Labels) -> Any:
+        run = policy.start()
+        first = [run.act()] if tabular.kind == "pomdp" else []
+        return (first + [run.act(label) for label in seen])[-1]
+
+    step = _stepper(tabular)
+    stack = _beginnings(tabular, tabular.start)
+    while stack:
+        path = stack.pop()
+        # An agent that cannot see the state learns of the end from its first observation.
+        knows = tabular.kind == "mdp" or path.actions
+        if len(path.actions) == tabular.horizon or (tabular.terminal[path.state] and knows):
+            yield path
+        else:
+            stack.extend(step(path, advice(path.seen)))
+
+
+def _likelihood(model: Tabular, episode: Any, start_counts: bool) -> float:
+    hidden = model.kind == "pomdp"
+    seen = tuple(episode.observations if hidden else episode.states)
+    start = model.start if hidden or start_counts else np.ones(len(model.states))
+    step, alive = _stepper(model), _beginnings(model, start)
+
+    def fits(path: Path) -> bool:
+        paid = path.rewards if episode.rewards is None else episode.rewards[: len(path.rewards)]
+        same_rewards = np.allclose(path.rewards, paid, rtol=1e-9, atol=0)
+        return path.seen == seen[: len(path.seen)] and same_rewards
+
+    for action in episode.actions:
+        alive = [after for path in alive if fits(path) for after in step(path, action)]
+    return sum(path.chance for path in alive if fits(path))
+
+
+def _beginnings(model: Tabular, start: Floats) -> list[Path]:
+    return [
+        Path(state, chance, (model.states[state],) if model.kind == "mdp" else ())
+        for state, chance in enumerate(start.tolist())
+        if chance
+    ]
+
+
+def _stepper(model: Tabular) -> Callable[[Path, Any], Iterator[Path]]:
+    arrays = Arrays.of(model)
+    signals = model.observations or model.states
+
+    def step(path: Path, label: Any) -> Iterator[Path]:
+        stage, action = len(path.actions), model.actions.position(label)
+        table = model.table(stage)
+        (pair,) = np.flatnonzero((table.state == path.state) & (table.action == action))
+        for entry in range(*table.transition.first[pair : pair + 2]):
+            state, reward = int(table.transition.column[entry]), float(table.entry_rewards()[entry])
+            final = float(model.final_reward[state]) if stage + 1 == model.horizon else 0.0
+            earned = path.earned + model.discount**stage * (reward + model.discount * final)
+            chances = table.transition.weight[entry] * arrays.emission[stage, action, state]
+            for signal in np.flatnonzero(chances):
+                yield Path(
+                    state,
+                    path.chance * float(chances[signal]),
+                    (*path.seen, signals[signal]),
+                    (*path.actions, label),
+                    (*path.rewards, reward + final),
+                    earned,
+                )
+
+    return step

@@ -1,0 +1,58 @@
+"""Values of problems whose state is seen. A POMDP is treated as if it were."""
+
+from itertools import product
+
+import numpy as np
+
+from beliefkit.framework.arrays import Floats
+from beliefkit.framework.errors import ModelError
+from beliefkit.framework.tabular import Model
+from beliefkit.testing.oracles import chains
+from beliefkit.testing.oracles.arrays import Arrays
+
+MOST_POLICIES = 100_000
+
+
+def state_values(model: Model, *, average: bool = False, stage: int = 0) -> Floats:
+    """[state]: the optimum, under the model's own criterion or average reward.
+
+    With a horizon this tries every action at every stage; without, every stationary policy.
+    """
+    return best_values(Arrays.of(model), average, stage)
+
+
+def best_values(model: Arrays, average: bool = False, stage: int = 0) -> Floats:
+    if model.horizon is None or average:
+        return np.asarray(every_policy(model, average).max(axis=0))
+    values = model.final_reward
+    for now in reversed(range(stage, model.horizon)):
+        action_values = model.reward[now] + model.discount * (model.transition[now] @ values).T
+        values = np.where(model.allowed[now], action_values, -np.inf).max(axis=1)
+    return values
+
+
+def every_policy(model: Arrays, average: bool = False) -> Floats:
+    """[policy, state]: the values of all deterministic stationary policies."""
+    allowed = model.allowed[0]
+    if allowed.sum(axis=1).prod(dtype=float) > MOST_POLICIES:
+        raise ModelError(f"brute force stops at {MOST_POLICIES:,} policies; use a smaller model")
+    choices = np.array(list(product(*map(np.flatnonzero, allowed))))
+    return rule_values(model, np.eye(allowed.shape[1])[choices][:, None], average)
+
+
+def rule_values(model: Arrays, rule: Floats, average: bool = False) -> Floats:
+    """[..., state]: the value of taking actions with probabilities [..., stage, state, action]."""
+    stages = rule.shape[-3]
+    moves = np.einsum("...nsa,nast->...nst", rule, model.transition[:stages])
+    reward = np.einsum("...nsa,nsa->...ns", rule, model.reward[:stages])
+    if average:
+        return chains.gain(moves[..., 0, :, :], reward[..., 0, :])
+    if model.horizon is None and model.discount == 1:
+        return chains.total(moves[..., 0, :, :], reward[..., 0, :])
+    if model.horizon is None:
+        return chains.summed(model.discount * moves[..., 0, :, :], reward[..., 0, :])
+    values = model.final_reward
+    for stage in reversed(range(stages)):
+        later = (moves[..., stage, :, :] @ values[..., None])[..., 0]
+        values = reward[..., stage, :] + model.discount * later
+    return values

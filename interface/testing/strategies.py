@@ -1,0 +1,159 @@
+"""Hypothesis strategies for models, beliefs, policies and families."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+from hypothesis import strategies as st
+
+import beliefkit as bk
+from beliefkit.framework.arrays import Floats, starts
+from beliefkit.framework.criterion import Criterion, CriterionKind
+from beliefkit.framework.policies.states import RandomisedPolicy, StatePolicy
+from beliefkit.framework.policies.vectors import GraphPolicy
+from beliefkit.framework.tabular import Model, Tabular, compiled_for, own_criterion
+from beliefkit.testing import recipes
+from beliefkit.testing.oracles.hidden import graph_values
+from beliefkit.testing.recipes import Keywords, Kind, Pick, Recipe, build
+
+Drawn = TypeVar("Drawn")
+
+
+def mdps(criterion: CriterionKind | None = None, **options: Any) -> st.SearchStrategy[Tabular]:
+    """Small MDPs with labels 0..n-1; by default with a horizon or else a discount below 1.
+
+    `criterion` is "finite", "discounted", "total" or "average" (solve those with `average=True`).
+
+    Options:
+        max_states=4, max_actions=3, max_horizon=4: the sizes.
+        discounts: those to choose from when there is no horizon.
+        terminal, barred, staged: also make terminal states, barred actions, a table for each stage.
+        endless: under total reward, some policies never end. The optimum is still finite.
+        unichain: every policy has a single recurrent class.
+        extreme=True: also make tiny probabilities, rewards scaled by up to 1e±12, and penalties.
+    """
+    return _models("mdp", criterion, options)
+
+
+def pomdps(criterion: CriterionKind | None = None, **options: Any) -> st.SearchStrategy[Tabular]:
+    """Small POMDPs. The options are those of `mdps`, and `max_observations=3`."""
+    return _models("pomdp", criterion, options)
+
+
+def beliefs(model: Model) -> st.SearchStrategy[Floats]:
+    """Probability vectors over the model's states: corners, faces, the interior, tiny entries."""
+    states = len(model.compile().states)
+    return _following(lambda pick: recipes.belief(pick, states))
+
+
+def policies(
+    model: Model, *, average: bool = False, randomised: bool = False
+) -> st.SearchStrategy[StatePolicy | RandomisedPolicy | GraphPolicy]:
+    """Arbitrary policies: a table of allowed actions for an MDP, a policy graph for a POMDP."""
+    criterion = own_criterion(model).overridden(average=average)
+    tabular = compiled_for(model, criterion)
+    if tabular.kind == "pomdp":
+        return _following(lambda pick: _graph_policy(pick, tabular, criterion))
+    return _following(lambda pick: _state_policy(pick, tabular, criterion, randomised))
+
+
+def families(
+    kind: Kind | None = None,
+    *,
+    max_candidates: int = 4,
+    grouped: bool = False,
+    observe_rewards: bool | None = None,
+    **options: Any,
+) -> "st.SearchStrategy[bk.Family]":
+    """Families with a horizon, whose candidates differ in transitions, rewards, start or sensor.
+
+    `kind` and `observe_rewards` vary unless given. `grouped` makes hierarchies. The other options
+    are those of `pomdps`.
+    """
+    kinds: list[Kind] = [kind] if kind else ["mdp"] if options.get("barred") else ["mdp", "pomdp"]
+    small = {"max_states": 3, "max_observations": 2, "max_horizon": 3}
+    choices = [Recipe(kind, "finite", **small | options) for kind in kinds]
+
+    def draw(pick: Pick) -> "bk.Family":
+        candidates = pick(choices).draw_family(pick, max_candidates)
+        return build_family(
+            candidates, **family_settings(pick, len(candidates), grouped, observe_rewards)
+        )
+
+    return _following(draw)
+
+
+def family_settings(
+    pick: Pick, count: int, grouped: bool, observe_rewards: bool | None
+) -> Keywords:
+    weights = recipes.numbers(pick, count, among=(1.0, 1.0, 2.0, 3.0, 8.0))
+    return {
+        "prior": weights / weights.sum(),
+        "groups": sorted(pick(range(3)) for _ in range(count)) if grouped else None,
+        "observe_rewards": pick((False, True)) if observe_rewards is None else observe_rewards,
+    }
+
+
+def build_family(
+    candidates: list[Keywords], prior: Floats, groups: list[int] | None, observe_rewards: bool
+) -> "bk.Family":
+    models = [build(candidate) for candidate in candidates]
+    if groups is None:
+        return bk.Family(models, prior=prior, observe_rewards=observe_rewards)
+    members = {f"group {group}": np.flatnonzero(np.equal(groups, group)) for group in groups}
+    parts = {
+        name: bk.Family(
+            [models[k] for k in held],
+            prior=prior[held] / prior[held].sum(),
+            observe_rewards=observe_rewards,
+        )
+        for name, held in members.items()
+    }
+    shares = [prior[held].sum() for held in members.values()]
+    return bk.Family.hierarchy(parts, prior=shares, observe_rewards=observe_rewards)
+
+
+def _following(recipe: Callable[[Pick], Drawn]) -> st.SearchStrategy[Drawn]:
+    @st.composite
+    def drawn(draw: st.DrawFn) -> Drawn:
+        return recipe(lambda options: options[draw(st.integers(0, len(options) - 1))])
+
+    return drawn()
+
+
+def _models(
+    kind: Kind, criterion: CriterionKind | None, options: Keywords
+) -> st.SearchStrategy[Tabular]:
+    usual: list[CriterionKind] = ["finite"] if options.get("staged") else ["finite", "discounted"]
+    choices = [Recipe(kind, each, **options) for each in ([criterion] if criterion else usual)]
+    return _following(lambda pick: build(pick(choices).draw(pick)))
+
+
+def _state_policy(
+    pick: Pick, model: Tabular, criterion: Criterion, randomised: bool
+) -> StatePolicy | RandomisedPolicy:
+    probability = np.zeros((criterion.horizon or 1, len(model.states), len(model.actions)))
+    for stage, state in np.ndindex(probability.shape[:2]):
+        table = model.table(stage)
+        allowed = table.action[table.state == state]
+        if randomised:
+            probability[stage, state, allowed] = recipes.distribution(pick, len(allowed))
+        else:
+            probability[stage, state, pick(allowed.tolist())] = 1
+    if randomised:
+        return RandomisedPolicy(model, criterion, probability)
+    return StatePolicy(model, criterion, probability.argmax(axis=2).astype(np.int32))
+
+
+def _graph_policy(pick: Pick, model: Tabular, criterion: Criterion) -> GraphPolicy:
+    layers, width = criterion.horizon or 1, pick((1, 2, 3))
+    nodes = layers * width
+    action = recipes.numbers(pick, nodes, among=range(len(model.actions))).astype(np.int32)
+    successor = recipes.numbers(pick, nodes, len(model.observations), among=range(width))
+    if criterion.horizon:
+        successor += width * (1 + np.arange(nodes)[:, None] // width)
+        successor[-width:] = -1
+    edges = successor.astype(np.int32)
+    first = starts([width] * layers)
+    values = graph_values(model, first, action, edges)
+    return GraphPolicy(model, criterion, first, values, action, edges)
