@@ -1,0 +1,1 @@
+"""Learning which candidate of a family is true, one episode at a time."""

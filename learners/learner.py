@@ -1,0 +1,96 @@
+"""What every learner provides: batches of runs for an experiment, and an agent for the field."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple, TypeAlias
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict
+
+from beliefkit.framework.arrays import Floats, Indices
+from beliefkit.framework.errors import ModelError
+from beliefkit.learners.task import Task, Unit
+
+ENVIRONMENT, CHOICES = 0, 1  # random streams; a learner may number more of its own
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """Independent runs. Every learner of an experiment gets the same batches."""
+
+    truth: Indices  # [run]: the true candidate
+    replication: Indices  # [run]
+    seed: int
+
+    def generator(self, stream: int, run: int | None = None) -> np.random.Generator:
+        """Random numbers for one run, or without `run`, for the batch as a whole."""
+        place = run or 0
+        key = (int(self.truth[place]), int(self.replication[place]), stream, int(run is None))
+        return np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=key))
+
+
+class Record(NamedTuple):
+    regret: Floats  # [run, time]: cumulative, at `task.times`
+    posterior: Floats | None = None  # [run, time]: of the true candidate, if the learner has one
+
+
+Player: TypeAlias = Callable[[Batch], Record]
+
+
+class Learner(BaseModel, ABC):
+    """An algorithm and its settings, which are validated, frozen pydantic fields."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", validate_default=True)
+
+    unit: ClassVar[Unit] = "episodes"
+
+    @abstractmethod
+    def player(self, task: Task) -> Player:
+        """Do the planning that all runs share, and return what plays a batch of them.
+
+        The player is sent to workers and may be called from several threads. It holds arrays and
+        settings, never a model or the task, since labels are the user's own classes.
+        """
+
+    @abstractmethod
+    def agent(self, task: Task, seed: int) -> "Agent":
+        """One run, which the caller drives."""
+
+
+class Agent(ABC):
+    """A learner in the field."""
+
+    def __init__(self, learner: Learner, task: Task) -> None:
+        self.learner = learner
+        self.task = task
+
+    @abstractmethod
+    def progress(self) -> dict[str, Any]:
+        """All that has changed since the start, random streams too: JSON values and arrays."""
+
+    @abstractmethod
+    def resume(self, progress: Mapping[str, Any]) -> None:
+        """Take over a `progress()`. It comes from a file: check it, as with `saved_array`."""
+
+    def snapshot(self) -> dict[str, Any]:
+        """JSON values and arrays, from which `restore` rebuilds this agent exactly."""
+        from beliefkit.learners.registry import registered_name
+
+        name = registered_name(self.learner)
+        if name is None:
+            raise ModelError(
+                f"{type(self.learner).__name__} has no name to be saved under: "
+                f'decorate it with @bk.register("a-name")'
+            )
+        settings = self.learner.model_dump(mode="json")
+        identity = {"name": name, "settings": settings, "length": self.task.length}
+        return {**self.progress(), **identity}
+
+
+def saved_array(saved: Any, like: Any) -> Any:
+    """A copy of `saved`, which must have the shape and type of `like`, and no NaN."""
+    array = np.array(saved)
+    if array.shape != like.shape or array.dtype != like.dtype or np.isnan(array).any():
+        raise ValueError(f"expected {like.dtype} numbers in the shape {like.shape}")
+    return array

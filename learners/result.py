@@ -1,0 +1,148 @@
+"""The regrets of an experiment, and their statistics."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from beliefkit.framework.arrays import Floats
+from beliefkit.framework.errors import ModelError
+from beliefkit.framework.labels import Space
+from beliefkit.framework.report import Report
+from beliefkit.learners.task import Task
+
+OVERALL = "Bayes"  # stands for the candidate in a row that weights them all by the prior
+SIGNIFICANCE = 0.05
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Result:
+    task: Task
+    learners: tuple[str, ...]
+    regret: Floats  # [learner, true candidate, replication, time], cumulative
+    posterior: Floats  # likewise: of the true candidate; NaN for a learner that keeps none
+
+    @property
+    def candidates(self) -> tuple[str, ...]:
+        return self.task.names
+
+    @property
+    def times(self) -> NDArray[np.int64]:
+        """[time]: how many episodes or steps have been played."""
+        return self.task.times
+
+    @property
+    def mean(self) -> Floats:
+        """[learner, true candidate, time]"""
+        return np.asarray(self.regret.mean(axis=2))
+
+    @property
+    def standard_error(self) -> Floats:
+        """[learner, true candidate, time]; NaN with one replication."""
+        return _standard_error(self.regret, axis=2)
+
+    def curve(self, learner: str) -> tuple[Floats, Floats]:
+        """Bayes regret and its standard error, each [time]."""
+        runs = self._runs(learner)
+        return self._overall(runs.mean(axis=1), _standard_error(runs, axis=1))
+
+    def bayes_regret(self, learner: str) -> float:
+        """Mean final regret, with the true candidates weighted by the prior."""
+        return float(self.task.prior @ self._runs(learner)[..., -1].mean(axis=1))
+
+    def summary(self, *, floor: bool = False) -> Report:
+        """Final regret. `floor` adds a lower bound on the Bayes regret of every learner."""
+        rows = [
+            {"candidate": name, "learner": learner, "regret": mean, "standard_error": error}
+            for learner in self.learners
+            for name, mean, error in self._estimates(self._runs(learner)[..., -1])
+        ]
+        count = len(rows) // len(self.learners)
+        rows = [row for place in range(count) for row in rows[place::count]]
+        if floor:
+            rows.append({**rows[-1], "learner": "floor", "regret": self._floor})
+            rows[-1]["standard_error"] = 0.0
+        return _report(rows)
+
+    def compare(self, learner: str, baseline: str) -> Report:
+        """One-sided paired t-tests, at the 5% level, that `learner` ends with less regret."""
+        from scipy.special import stdtr
+
+        differences = self._runs(learner)[..., -1] - self._runs(baseline)[..., -1]
+        replications = differences.shape[1]
+        if replications < 2:
+            raise ModelError("a test needs at least 2 replications")
+        freedoms = [replications - 1.0] * len(differences) + [self._pooled_freedom(differences)]
+        rows = []
+        for (name, mean, error), freedom in zip(
+            self._estimates(differences), freedoms, strict=False
+        ):
+            p_value = float(stdtr(freedom, mean / error) if error > 0 else mean >= 0)
+            estimate = {"candidate": name, "difference": mean, "standard_error": error}
+            rows.append({**estimate, "p_value": p_value, "significant": p_value < SIGNIFICANCE})
+        return _report(rows)
+
+    def rows(self) -> Report:
+        """One row for each entry of `regret`, for a DataFrame or a CSV file."""
+        time = self.task.unit.removesuffix("s")
+        return _report(
+            [
+                {"learner": learner, "candidate": name, "replication": run, time: at, "regret": x}
+                for learner, block in zip(self.learners, self.regret, strict=True)
+                for name, runs in zip(self.candidates, block.tolist(), strict=True)
+                for run, regrets in enumerate(runs)
+                for at, x in zip(self.times.tolist(), regrets, strict=True)
+            ]
+        )
+
+    def _runs(self, learner: str) -> Floats:
+        """[true candidate, replication, time]"""
+        return np.asarray(self.regret[Space(self.learners, "learner").position(learner)])
+
+    def _overall(self, means: Floats, errors: Floats) -> tuple[Floats, Floats]:
+        """Runs with different true candidates are independent, so their variances add."""
+        return self.task.prior @ means, np.sqrt(self.task.prior**2 @ errors**2)
+
+    def _estimates(self, final: Floats) -> list[tuple[str, float, float]]:
+        """From [true candidate, replication]: a mean and its error for each, then for all."""
+        means, errors = final.mean(axis=1), _standard_error(final, axis=1)
+        estimates = list(zip(self.candidates, means.tolist(), errors.tolist(), strict=True))
+        mean, error = self._overall(means, errors)
+        return estimates + [(OVERALL, float(mean), float(error))] * (len(estimates) > 1)
+
+    def _pooled_freedom(self, final: Floats) -> float:
+        """The Welch–Satterthwaite degrees of freedom of the overall mean."""
+        variances = self.task.prior**2 * final.var(axis=1)
+        shares = variances / variances.sum() if variances.any() else np.ones(1)
+        return float((final.shape[1] - 1) / (shares @ shares))
+
+    @cached_property
+    def _floor(self) -> float:
+        from beliefkit.learners.adaptive.floor import regret_floor
+
+        if self.task.unit != "episodes":
+            raise ModelError("the regret floor is for learning over episodes")
+        return regret_floor(self.task.family, len(self.times))
+
+    def _heading(self) -> str:
+        return (
+            f"Regret after {self.times[-1]:,} {self.task.unit}, "
+            f"over {self.regret.shape[2]:,} replications"
+        )
+
+    def __repr__(self) -> str:
+        return f"{self._heading()}\n{self.summary()}"
+
+    def _repr_html_(self) -> str:
+        return f"<p>{self._heading()}</p>{self.summary()._repr_html_()}"
+
+
+def _standard_error(samples: Floats, axis: int) -> Floats:
+    count = samples.shape[axis]
+    return np.asarray(samples.std(axis=axis) / (np.sqrt(count - 1) if count > 1 else np.nan))
+
+
+def _report(rows: list[dict[str, Any]]) -> Report:
+    return Report(tuple(rows[0]), rows)

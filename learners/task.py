@@ -1,0 +1,79 @@
+"""What a learner is up against: the models that may be true, and for how long."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal, Self, TypeAlias, TypeVar, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from beliefkit.framework.arrays import Floats
+from beliefkit.framework.criterion import Criterion, is_whole
+from beliefkit.framework.errors import ModelError
+from beliefkit.framework.family import Family
+from beliefkit.framework.tabular import Model, Tabular, compiled_for, own_criterion
+
+Built = TypeVar("Built")
+Unit: TypeAlias = Literal["episodes", "steps"]
+
+RECORDED_STEPS = 200
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Task:
+    unit: Unit
+    length: int | None  # in that unit; an agent in the field may not know it
+    source: Family | Tabular  # only a continuing task may have one true model instead of a family
+    _built: dict[Any, Any] = field(default_factory=dict, init=False)
+
+    @classmethod
+    def of(cls, source: Family | Model, unit: Unit, length: int | None = None) -> Self:
+        length = None if length is None else valid_count(length, unit)
+        if unit == "steps":
+            if not isinstance(source, Family):
+                own_criterion(source)
+                source = compiled_for(source, Criterion(average=True))
+            return cls(unit, length, source)
+        if not isinstance(source, Family):
+            raise ModelError(f"learning over episodes needs a Family of models, not {source!r}")
+        if source.horizon is None:
+            raise ModelError("learning over episodes needs candidates with a horizon")
+        return cls(unit, length, source)
+
+    @property
+    def family(self) -> Family:
+        if not isinstance(self.source, Family):
+            raise ModelError(f"this needs a Family of candidates, not one model: {self.source!r}")
+        return self.source
+
+    @property
+    def models(self) -> tuple[Tabular, ...]:
+        return tuple(self.source.models) if isinstance(self.source, Family) else (self.source,)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(self.source.names) if isinstance(self.source, Family) else (self.source.name,)
+
+    @property
+    def prior(self) -> Floats:
+        return self.source.prior if isinstance(self.source, Family) else np.ones(1)
+
+    @cached_property
+    def times(self) -> NDArray[np.int64]:
+        """After how many episodes or steps an experiment records the regret."""
+        length = self.length or 0
+        count = length if self.unit == "episodes" else min(length, RECORDED_STEPS)
+        return np.arange(1, count + 1, dtype=np.int64) * length // max(count, 1)
+
+    def shared(self, build: Callable[["Task"], Built]) -> Built:
+        """`build(self)`, computed once for all the learners on this task."""
+        if build not in self._built:
+            self._built[build] = build(self)
+        return cast(Built, self._built[build])
+
+
+def valid_count(number: Any, name: str, least: int = 1) -> int:
+    if not is_whole(number) or number < least:
+        raise ModelError(f"{name} must be a whole number, {least} or more, not {number!r}")
+    return int(number)
