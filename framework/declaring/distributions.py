@@ -1,0 +1,272 @@
+"""Distributions over finitely many values, for writing transitions and observations."""
+
+import math
+from collections.abc import Callable, ItemsView, Iterable, Iterator, Mapping, ValuesView
+from functools import lru_cache
+from itertools import product
+from numbers import Real
+from typing import Any, TypeAlias, TypeVar, overload
+
+from beliefkit.framework.criterion import is_whole
+from beliefkit.framework.declaring.spaces import finite_type
+from beliefkit.framework.errors import ModelError
+from beliefkit.framework.labels import show
+from beliefkit.framework.table import FLOAT_ROUNDING
+
+Value = TypeVar("Value", covariant=True)
+T = TypeVar("T")
+U = TypeVar("U")
+V = TypeVar("V")
+
+NEGLIGIBLE = 2.0**-64  # a tail this light changes no sum of floats
+UNDERFLOW = 1e-280
+MAX_VALUES = 2_000_000
+
+
+class Distribution(Mapping[Value, float]):  # type: ignore[type-var]  # read-only, so covariant
+    """A read-only mapping from each possible value to its probability."""
+
+    __slots__ = ("_probabilities",)
+    _probabilities: dict[Any, float]
+
+    def __init__(self, probabilities: Mapping[Value, float]) -> None:
+        for value, probability in probabilities.items():
+            if not (_is_number(probability) and probability >= 0):
+                raise ModelError(f"{show(value)} cannot have the probability {show(probability)}")
+        total = math.fsum(probabilities.values())
+        if abs(total - 1) > FLOAT_ROUNDING:
+            raise ModelError(f"the probabilities sum to {total:.12g}, not 1")
+        self._probabilities = {value: p / total for value, p in probabilities.items() if p}
+
+    def map(self, function: Callable[[Value], U]) -> "Distribution[U]":
+        """The distribution of `function(value)`; equal results are merged."""
+        merged: dict[U, float] = {}
+        for value, probability in self._probabilities.items():
+            result = function(value)
+            merged[result] = merged.get(result, 0.0) + probability
+        return _unchecked(merged)
+
+    @overload
+    def then(self, draw: "Callable[[Value], Mapping[U, float]]") -> "Distribution[U]": ...
+    @overload
+    def then(self, draw: "Callable[[Value], Outcome[U]]") -> "Distribution[U]": ...
+    def then(self, draw: Callable[[Value], Any]) -> "Distribution[Any]":
+        """The distribution of a second draw, whose own distribution is `draw(value)`."""
+        merged: dict[Any, float] = {}
+        for value, probability in self._probabilities.items():
+            for result, chance in _checked(draw(value)).items():
+                merged[result] = merged.get(result, 0.0) + probability * chance
+        return _unchecked(merged)
+
+    def expect(self, function: Callable[[Value], float] | None = None) -> float:
+        """The mean of `function(value)`, or of the value itself."""
+        if function is None:
+            return math.fsum([p * value for value, p in self._probabilities.items()])
+        return math.fsum([p * function(value) for value, p in self._probabilities.items()])
+
+    def __getitem__(self, value: object) -> float:
+        return self._probabilities.get(value, 0.0)
+
+    def __contains__(self, value: object) -> bool:
+        return value in self._probabilities
+
+    def __iter__(self) -> Iterator[Value]:
+        return iter(self._probabilities)
+
+    def __len__(self) -> int:
+        return len(self._probabilities)
+
+    def items(self) -> ItemsView[Value, float]:
+        return self._probabilities.items()
+
+    def values(self) -> ValuesView[float]:
+        return self._probabilities.values()
+
+    def __repr__(self) -> str:
+        entries = ", ".join(f"{show(value)}: {p:.6g}" for value, p in self.items())
+        return f"Distribution({{{entries}}})"
+
+
+Outcome: TypeAlias = Distribution[T] | Mapping[T, float] | T
+"""What `initial`, `transition` and `observe` return. A plain value is certain."""
+
+
+class Categorical(Distribution[Value]):
+    """From a mapping, from values and their probabilities, or from the probabilities of 0, 1, …"""
+
+    __slots__ = ()
+
+    @overload
+    def __init__(self, values: Mapping[Value, float]) -> None: ...
+    @overload
+    def __init__(self: "Categorical[int]", values: Iterable[float]) -> None: ...
+    @overload
+    def __init__(self, values: Iterable[Value], probabilities: Iterable[float]) -> None: ...
+    def __init__(self, values: Any, probabilities: Iterable[float] | None = None) -> None:
+        if probabilities is None:
+            super().__init__(values if isinstance(values, Mapping) else dict(enumerate(values)))
+            return
+        values, chances = list(values), list(probabilities)
+        if len(values) != len(chances):
+            raise ModelError(f"{len(values)} values were given {len(chances)} probabilities")
+        self._probabilities = Categorical(chances).map(values.__getitem__)._probabilities
+
+
+class Uniform(Distribution[Value]):
+    """Equal chances for each item of a collection, or for each value of a finite type."""
+
+    __slots__ = ()
+
+    @overload
+    def __init__(self, values: Iterable[Value] | type[Value]) -> None: ...
+    @overload
+    def __init__(self: "Uniform[Any]", values: object) -> None: ...
+    def __init__(self, values: Any) -> None:
+        if isinstance(values, type) or type(values).__module__.startswith(("typing", "types")):
+            if (finite := finite_type(values)) is None:
+                raise ModelError(f"Uniform needs a collection or a finite type, not {values!r}")
+            _require_few(finite.size, "Uniform")
+            values = finite.values()
+        if not (items := list(values)):
+            raise ModelError("Uniform needs at least one value")
+        share = 1 / len(items)
+        self._probabilities = dict.fromkeys(items, share)
+        if len(self._probabilities) < len(items):
+            self._probabilities = Categorical(items, [share] * len(items))._probabilities
+
+
+class Bernoulli(Distribution[bool]):
+    """`True` with probability `p`."""
+
+    __slots__ = ()
+
+    def __init__(self, p: float) -> None:
+        p = _probability(p, "Bernoulli")
+        self._probabilities = {False: 1 - p, True: p} if 0 < p < 1 else {p == 1: 1.0}
+
+
+class Binomial(Distribution[int]):
+    """The number of successes in `n` trials, each with probability `p`."""
+
+    __slots__ = ()
+
+    def __init__(self, n: float, p: float) -> None:
+        if not (type(n) is int or is_whole(n)) or n < 0:
+            raise ModelError(f"Binomial needs a whole number of trials, not {show(n)}")
+        self._probabilities = _binomial(int(n), _probability(p, "Binomial"))
+
+
+class Poisson(Distribution[int]):
+    """A count with the given mean, cut where its tails are below float precision."""
+
+    __slots__ = ()
+
+    def __init__(self, mean: float) -> None:
+        if not (_is_number(mean) and 0 <= mean < math.inf):
+            raise ModelError(f"Poisson needs a finite mean, 0 or more, not {show(mean)}")
+        self._probabilities = _poisson(float(mean))
+
+
+class Geometric(Distribution[int]):
+    """The number of trials, 1 or more, up to the first success, each with probability `p`."""
+
+    __slots__ = ()
+
+    def __init__(self, p: float) -> None:
+        if _probability(p, "Geometric") == 0:
+            raise ModelError("Geometric needs a probability above 0")
+        self._probabilities = _geometric(float(p))
+
+
+@overload
+def independent(first: Outcome[T], second: Outcome[U], /) -> Distribution[tuple[T, U]]: ...
+@overload
+def independent(
+    first: Outcome[T], second: Outcome[U], third: Outcome[V], /
+) -> Distribution[tuple[T, U, V]]: ...
+@overload
+def independent(*parts: Any) -> Distribution[tuple[Any, ...]]: ...
+def independent(*parts: Any) -> Distribution[tuple[Any, ...]]:
+    """The distribution of a tuple of independent draws."""
+    factors = [_checked(part) for part in parts]
+    _require_few(math.prod(map(len, factors)), "independent")
+    joint = [1.0]
+    for factor in factors:
+        joint = [p * q for p in joint for q in factor.values()]
+    return _unchecked(dict(zip(product(*factors), joint, strict=True)))
+
+
+def probabilities_of(outcome: Any) -> Mapping[Any, float]:
+    """Any form of outcome as a mapping, unchecked."""
+    if type(outcome) is dict:
+        return outcome
+    if isinstance(outcome, Distribution):
+        return outcome._probabilities
+    return outcome if isinstance(outcome, Mapping) else {outcome: 1.0}
+
+
+def _checked(outcome: Any) -> Mapping[Any, float]:
+    if isinstance(outcome, Distribution):
+        return outcome._probabilities
+    return Distribution(outcome)._probabilities if isinstance(outcome, Mapping) else {outcome: 1.0}
+
+
+def _unchecked(probabilities: dict[T, float]) -> Distribution[T]:
+    distribution: Distribution[T] = object.__new__(Distribution)
+    distribution._probabilities = probabilities
+    return distribution
+
+
+def _is_number(number: Any) -> bool:
+    return type(number) is float or isinstance(number, Real)
+
+
+def _probability(p: float, owner: str) -> float:
+    if not (_is_number(p) and 0 <= p <= 1):
+        raise ModelError(f"{owner} needs a probability between 0 and 1, not {show(p)}")
+    return float(p)
+
+
+def _require_few(count: float, owner: str) -> None:
+    if count > MAX_VALUES:
+        raise ModelError(f"{owner} would have more than {MAX_VALUES:,} values")
+
+
+# A model asks for the same few distributions in every state, so the latest are kept.
+
+
+@lru_cache(256)
+def _binomial(n: int, p: float) -> dict[int, float]:
+    if p in (0, 1):
+        return {n * int(p): 1.0}
+    _require_few(72 * math.sqrt(n * p * (1 - p)), f"Binomial({n}, {p})")
+    odds = p / (1 - p)
+    return _from_mode(min(n, int((n + 1) * p)), lambda k: odds * (n - k) / (k + 1), UNDERFLOW)
+
+
+@lru_cache(256)
+def _poisson(mean: float) -> dict[int, float]:
+    _require_few(19 * math.sqrt(mean), f"Poisson({mean})")
+    return _from_mode(int(mean), lambda k: mean / (k + 1), NEGLIGIBLE)
+
+
+@lru_cache(256)
+def _geometric(p: float) -> dict[int, float]:
+    if p == 1:
+        return {1: 1.0}
+    decay = math.log1p(-p)
+    count = math.log(NEGLIGIBLE) / decay
+    _require_few(count, f"Geometric({p})")
+    return {k + 1: p * math.exp(k * decay) for k in range(math.ceil(count))}
+
+
+def _from_mode(mode: int, ratio: Callable[[int], float], cut: float) -> dict[int, float]:
+    """Given P(k + 1) / P(k). Working outwards needs no factorial, so nothing overflows."""
+    below, above = [1.0], [1.0]
+    while len(below) <= mode and (weight := below[-1] / ratio(mode - len(below))) > cut:
+        below.append(weight)
+    while (weight := above[-1] * ratio(mode + len(above) - 1)) > cut:
+        above.append(weight)
+    weights = below[:0:-1] + above
+    total = math.fsum(weights)
+    return {k: weight / total for k, weight in enumerate(weights, mode + 1 - len(below))}

@@ -1,0 +1,38 @@
+"""Reading the state, action and observation types that a model's class was given."""
+
+import inspect
+from typing import Any, TypeVar, get_args, get_origin
+
+
+def type_arguments(model: type, root: type, scope: dict[str, Any]) -> tuple[Any, ...]:
+    """What `root`'s type variables stand for in `model`, through any generic bases between them."""
+    if model is root:
+        return tuple(vars(root)["__parameters__"])
+    options = []
+    for base in vars(model).get("__orig_bases__", model.__bases__):
+        origin = get_origin(base) or base
+        if isinstance(origin, type) and issubclass(origin, root):
+            given = [_evaluated(argument, scope) for argument in get_args(base)]
+            meaning = dict(zip(getattr(origin, "__parameters__", ()), given, strict=False))
+            options.append(tuple(_filled(k, meaning) for k in type_arguments(origin, root, scope)))
+    return min(options, key=lambda kinds: sum(isinstance(kind, TypeVar) for kind in kinds))
+
+
+def defining_scope(model: type) -> dict[str, Any]:
+    """The names around the `class` statement that is now running, for annotations kept as text."""
+    frame = inspect.currentframe()
+    while frame and frame.f_globals.get("__name__") != model.__module__:
+        frame = frame.f_back
+    return {**frame.f_globals, **frame.f_locals} if frame else {}
+
+
+def _evaluated(kind: Any, scope: dict[str, Any]) -> Any:
+    return scope.get(kind, Any) if isinstance(kind, str) else kind
+
+
+def _filled(kind: Any, meaning: dict[Any, Any]) -> Any:
+    if isinstance(kind, TypeVar):
+        return meaning.get(kind, kind)
+    if get_origin(kind) and (variables := getattr(kind, "__parameters__", ())):
+        return kind[tuple(meaning.get(variable, variable) for variable in variables)]
+    return kind

@@ -1,0 +1,225 @@
+"""Candidate models, one of which is true, and a prior over them."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from enum import Enum
+from itertools import product
+from typing import Any, Literal, Self, TypeAlias
+
+import numpy as np
+
+from beliefkit.framework.arrays import Floats, Indices
+from beliefkit.framework.declaring.model import Declared
+from beliefkit.framework.declaring.union import compile_candidates, over_union
+from beliefkit.framework.dense import distribution
+from beliefkit.framework.errors import ModelError
+from beliefkit.framework.labels import Space, listing, show, text
+from beliefkit.framework.tabular import Model, Tabular, own_criterion
+
+Prior: TypeAlias = Sequence[float] | Floats | Mapping[str, float] | None
+
+
+class Family:
+    """Candidates share a horizon, a discount, actions, `allowed` and `terminal`.
+
+    The prior is uniform unless given. `observe_rewards` says whether a learner sees each step's
+    reward; it must be set if two candidates differ in nothing else.
+    """
+
+    candidates: tuple[Model, ...]  # as given
+    models: tuple[Tabular, ...]  # over the same states and observations, with the same pairs
+    names: tuple[str, ...]  # [candidate]
+    prior: Floats  # [candidate]
+    groups: Indices  # [candidate]: all 0 unless this is a hierarchy
+    group_names: tuple[str, ...]
+
+    def __init__(
+        self, candidates: Iterable[Model], prior: Prior = None, observe_rewards: bool | None = None
+    ) -> None:
+        if hasattr(candidates, "compile") or not isinstance(candidates, Iterable):
+            raise ModelError(f"a family needs a list of candidates, not {candidates!r}")
+        given = tuple(candidates)
+        self._build(given, _names(given), prior, observe_rewards)
+
+    @classmethod
+    def over(
+        cls,
+        model: Declared[Any, Any],
+        /,
+        prior: Prior = None,
+        observe_rewards: bool | None = None,
+        **lists: Iterable[Any],
+    ) -> Self:
+        """A variant of `model` for each combination of values; the last list varies fastest."""
+        own_criterion(model)
+        if not isinstance(model, Declared):
+            raise ModelError(f"{model!r} has no parameters to vary; list the candidates instead")
+        for name, values in lists.items():
+            if isinstance(values, str | Enum) or not isinstance(values, Iterable):
+                raise ModelError(f"{name} needs a list of values to try, not {show(values)}")
+        choices = {name: list(values) for name, values in lists.items()}
+        if empty := [name for name, values in choices.items() if not values]:
+            raise ModelError(f"the list of values for {empty[0]} is empty")
+        variants = (dict(zip(choices, row, strict=True)) for row in product(*choices.values()))
+        return cls([model.model_copy(update=v) for v in variants], prior, observe_rewards)
+
+    @classmethod
+    def hierarchy(
+        cls,
+        groups: Mapping[str, "Family"],
+        prior: Prior = None,
+        observe_rewards: bool | None = None,
+    ) -> Self:
+        """`prior` is over the groups, and each group's own prior divides its share."""
+        if not isinstance(groups, Mapping) or not groups:
+            raise ModelError("a hierarchy needs a dict from each group's name to its Family")
+        for name, group in groups.items():
+            if not isinstance(group, Family) or len(group.group_names) > 1:
+                raise ModelError(
+                    f"the group {show(name)} must be a Family without groups of its own"
+                )
+        if observe_rewards is None:
+            settings = {group._observe_rewards for group in groups.values()} - {None}
+            if len(settings) > 1:
+                raise ModelError("the groups disagree on observe_rewards; set it on the hierarchy")
+            observe_rewards = settings.pop() if settings else None
+        shares = _prior(prior, Space(groups, "group"))
+        members = list(groups.values())
+        family = cls.__new__(cls)
+        family._build(
+            tuple(candidate for group in members for candidate in group.candidates),
+            tuple(f"{text(name)}: {own}" for name, group in groups.items() for own in group.names),
+            np.concatenate([share * g.prior for share, g in zip(shares, members, strict=True)]),
+            observe_rewards,
+        )
+        family.groups = np.repeat(np.arange(len(members), dtype=np.int32), list(map(len, members)))
+        family.group_names = tuple(map(text, groups))
+        return family
+
+    def _build(
+        self, candidates: tuple[Model, ...], names: tuple[str, ...], prior: Prior, seen: bool | None
+    ) -> None:
+        if not candidates:
+            raise ModelError("a family needs at least one candidate")
+        if seen not in (None, True, False):
+            raise ModelError(f"observe_rewards is True or False, not {seen!r}")
+        self.candidates, self.names, self._observe_rewards = candidates, names, seen
+        self.prior = _prior(prior, Space(names, "candidate"))
+        self.groups, self.group_names = np.zeros(len(candidates), np.int32), ("all",)
+        criteria = [own_criterion(candidate) for candidate in candidates]
+        self._require_same("horizon", [criterion.horizon for criterion in criteria])
+        self._require_same("discount", [criterion.discount for criterion in criteria])
+        models = compile_candidates(candidates, names)
+        self._require_same("kind", [model.kind.upper() for model in models])
+        self._require_same("list of actions", [model.actions for model in models])
+        self.models = tuple(over_union(models))
+        for other in range(1, len(self)):
+            self._require_same_rules(other)
+        if seen is None:
+            self._require_distinct_dynamics()
+
+    @property
+    def observe_rewards(self) -> bool:
+        return bool(self._observe_rewards)
+
+    @property
+    def horizon(self) -> int | None:
+        return self.models[0].horizon
+
+    @property
+    def discount(self) -> float:
+        return self.models[0].discount
+
+    @property
+    def kind(self) -> Literal["mdp", "pomdp"]:
+        return self.models[0].kind
+
+    def __len__(self) -> int:
+        return len(self.candidates)
+
+    def __repr__(self) -> str:
+        return f"<Family of {len(self)} {self.kind.upper()}s: {listing(self.names)}>"
+
+    def _require_same(self, what: str, values: Sequence[Any]) -> None:
+        for name, value in zip(self.names, values, strict=True):
+            if value != values[0]:
+                first, other = (
+                    f"[{listing(v)}]" if isinstance(v, Space) else text(v)
+                    for v in (values[0], value)
+                )
+                raise ModelError(
+                    f"candidates must share a {what}, but {self.names[0]} has {first} "
+                    f"and {name} has {other}"
+                )
+
+    def _require_same_rules(self, other: int) -> None:
+        first, model = self.models[0], self.models[other]
+        both = f"{self.names[0]} and {self.names[other]}"
+        if (differs := first.terminal != model.terminal).any():
+            raise ModelError(
+                f"candidates must share their terminal states, but {both} "
+                f"disagree on {show(first.states[differs.argmax()])}"
+            )
+        width = len(first.actions)
+        for stage, tables in enumerate(zip(first.tables, model.tables, strict=True)):
+            ours, theirs = (table.state.astype(np.int64) * width + table.action for table in tables)
+            if not np.array_equal(ours, theirs):
+                state, action = divmod(int(np.setxor1d(ours, theirs)[0]), width)
+                raise ModelError(
+                    f"candidates must share their allowed actions, but {both} disagree on action "
+                    f"{show(first.actions[action])} in state {show(first.states[state])}"
+                    + f" at stage {stage}"
+                    * first.staged
+                )
+
+    def _require_distinct_dynamics(self) -> None:
+        first_with: dict[bytes, int] = {}
+        for k, model in enumerate(self.models):
+            twin = first_with.setdefault(_dynamics(model), k)
+            rewards = zip(_rewards(model), _rewards(self.models[twin]), strict=True)
+            if twin != k and not all(np.allclose(a, b, rtol=1e-12, atol=0) for a, b in rewards):
+                raise ModelError(
+                    f"{self.names[twin]} and {self.names[k]} differ only in rewards: set "
+                    f"observe_rewards=True if the learner sees them, or False if it does not"
+                )
+
+
+def _prior(given: Prior, space: Space) -> Floats:
+    if given is None:
+        return np.full(len(space), 1 / len(space))
+    return distribution(given, space, "the prior")
+
+
+def _names(candidates: Sequence[Any]) -> tuple[str, ...]:
+    """What sets each candidate apart: its class, its parameters, or else its position."""
+    settings = [
+        {name: text(getattr(model, name)) for name in type(model).model_fields}
+        if isinstance(model, Declared)
+        else {}
+        for model in candidates
+    ]
+    variety = Counter(name for name, _ in {item for own in settings for item in own.items()})
+    kinds = [m.name if isinstance(m, Tabular) else type(m).__name__ for m in candidates]
+    mixed = len(set(kinds)) > 1
+    names = []
+    for kind, own in zip(kinds, settings, strict=True):
+        varied = ", ".join(f"{name}={value}" for name, value in own.items() if variety[name] > 1)
+        names.append(f"{kind}({varied})" if varied and mixed else varied or kind)
+    uses = Counter(names)
+    return tuple(f"{name} #{k}" if uses[name] > 1 else name for k, name in enumerate(names))
+
+
+def _dynamics(model: Tabular) -> bytes:
+    """A digest of everything but the rewards, blind to rounding."""
+    digest = hashlib.sha256(model.start.round(12).tobytes())
+    for table in model.tables:
+        for rows in filter(None, (table.transition, table.emission)):
+            for array in (rows.first, rows.column, rows.weight.round(12)):
+                digest.update(array.tobytes())
+    return digest.digest()
+
+
+def _rewards(model: Tabular) -> Iterator[Floats]:
+    yield model.final_reward
+    yield from (table.entry_rewards() for table in model.tables)

@@ -1,0 +1,54 @@
+"""Choosing the speed of a server."""
+
+from typing import Literal
+
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
+
+from beliefkit.framework.declaring.distributions import (
+    Bernoulli,
+    Binomial,
+    Distribution,
+    Outcome,
+    Poisson,
+    Uniform,
+    independent,
+)
+from beliefkit.framework.declaring.model import MDP, Probability
+
+Speed = Literal["slow", "fast"]
+
+
+class QueueControl(MDP[int, Speed]):
+    """Serve a queue slowly and cheaply, or fast and dearly.
+
+    `arrivals` is the mean of a Poisson count, or the (n, p) of a binomial one.
+    """
+
+    arrivals: NonNegativeFloat | tuple[NonNegativeInt, Probability] = 0.6
+    service: tuple[Probability, Probability] = (0.3, 0.8)  # slow, fast
+    costs: tuple[float, float] = (3, 4)  # slow, fast
+    waiting_cost: float = 2
+    capacity: PositiveInt = 4
+    horizon: int | None = 5
+
+    def states(self) -> range:
+        return range(self.capacity + 1)
+
+    def initial(self) -> Outcome[int]:
+        return Uniform(self.states())
+
+    def transition(self, state: int, action: Speed) -> Outcome[int]:
+        served = Bernoulli(self.service[action == "fast"] if state else 0)
+        changes = independent(self._arrivals(), served)
+        return changes.map(lambda change: min(self.capacity, state + change[0] - change[1]))
+
+    def reward(self, state: int, action: Speed) -> float:
+        return -self.costs[action == "fast"] - self.waiting_cost * state
+
+    def final_reward(self, state: int) -> float:
+        return -state
+
+    def _arrivals(self) -> Distribution[int]:
+        return (
+            Binomial(*self.arrivals) if isinstance(self.arrivals, tuple) else Poisson(self.arrivals)
+        )

@@ -1,0 +1,49 @@
+"""Random MDPs, for trying out algorithms."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from pydantic import NonNegativeInt, PositiveInt
+
+from beliefkit.framework.declaring.distributions import Outcome
+from beliefkit.framework.declaring.model import MDP
+
+
+class RandomMDP(MDP[int, int]):
+    """Each row of transitions is uniform on the simplex, and each reward on [0, 1]."""
+
+    state_count: PositiveInt = 6
+    action_count: PositiveInt = 2
+    seed: NonNegativeInt = 0
+
+    def __init__(
+        self, state_count: int = 6, action_count: int = 2, seed: int = 0, **parameters: Any
+    ) -> None:
+        sizes = {"state_count": state_count, "action_count": action_count}
+        super().__init__(**{"seed": seed, **sizes, **parameters})
+
+    def states(self) -> range:
+        return range(self.state_count)
+
+    def actions(self) -> range:
+        return range(self.action_count)
+
+    def initial(self) -> Outcome[int]:
+        return 0
+
+    def transition(self, state: int, action: int) -> Outcome[int]:
+        return dict(enumerate(self._drawn[0][state][action]))
+
+    def reward(self, state: int, action: int) -> float:
+        return self._drawn[1][state][action]
+
+    @cached_property
+    def _drawn(self) -> tuple[list[list[list[float]]], list[list[float]]]:
+        """Transitions [state, action, next] and rewards [state, action]."""
+        random = np.random.default_rng(self.seed)
+        pairs = (self.state_count, self.action_count)
+        weights = -np.log1p(-random.random((*pairs, self.state_count)))
+        return (weights / weights.sum(axis=2, keepdims=True)).tolist(), random.random(
+            pairs
+        ).tolist()

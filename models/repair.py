@@ -1,0 +1,64 @@
+"""Machine repair, with the machine's condition in view or behind a sensor."""
+
+from typing import Literal
+
+from pydantic import PositiveInt
+
+from beliefkit.framework.declaring.distributions import Bernoulli, Outcome, Uniform
+from beliefkit.framework.declaring.model import MDP, POMDP, Declared, Probability
+
+Work = Literal["run", "repair"]
+Reading = Literal["good", "worn"]
+
+
+class Machine(Declared[int, Work]):
+    """The condition goes from 1 (new) to `worst`, and is also the cost of running for a step.
+
+    Bernoulli wear keeps the condition with probability `stay`, and else worsens it by one.
+    Geometric wear worsens it by i with probability proportional to `p ** i`.
+    """
+
+    wear: Literal["bernoulli", "geometric"] = "bernoulli"
+    stay: Probability = 0.6
+    p: Probability = 0.45
+    repair_cost: float = 4.5
+    worst: PositiveInt = 4
+
+    def states(self) -> range:
+        return range(1, self.worst + 1)
+
+    def initial(self) -> Outcome[int]:
+        return Uniform(self.states())
+
+    def transition(self, state: int, action: Work) -> Outcome[int]:
+        if action == "repair":
+            return 1
+        if self.wear == "bernoulli":
+            return Bernoulli(self.stay).map(
+                lambda same: state if same else min(state + 1, self.worst)
+            )
+        weights = [self.p**steps for steps in range(self.worst - state + 1)]
+        total = sum(weights)
+        return {state + steps: weight / total for steps, weight in enumerate(weights)}
+
+    def reward(self, state: int, action: Work) -> float:
+        # A repaired machine then runs as new.
+        return -(self.repair_cost + 1) if action == "repair" else -state
+
+
+class MachineRepair(Machine, MDP[int, Work]):
+    """Run a machine that wears, or pay to make it new."""
+
+    horizon: int | None = 5
+
+
+class HiddenRepair(Machine, POMDP[int, Work, Reading]):
+    """Machine repair in which only a noisy sensor tells whether the machine is worn."""
+
+    accuracy: Probability = 0.9
+    worn_from: PositiveInt = 3
+    horizon: int | None = 6
+
+    def observe(self, action: Work, next_state: int) -> Outcome[Reading]:
+        worn = self.accuracy if next_state >= self.worn_from else 1 - self.accuracy
+        return {"good": 1 - worn, "worn": worn}
