@@ -87,14 +87,15 @@ class Result:
     def rows(self) -> Report:
         """One row for each entry of `regret`, for a DataFrame or a CSV file."""
         time = self.task.unit.removesuffix("s")
-        return _report(
+        return Report(
+            ("learner", "candidate", "replication", time, "regret"),
             [
-                {"learner": learner, "candidate": name, "replication": run, time: at, "regret": x}
+                (learner, name, run, at, x)
                 for learner, block in zip(self.learners, self.regret, strict=True)
                 for name, runs in zip(self.candidates, block.tolist(), strict=True)
                 for run, regrets in enumerate(runs)
                 for at, x in zip(self.times.tolist(), regrets, strict=True)
-            ]
+            ],
         )
 
     def _runs(self, learner: str) -> Floats:

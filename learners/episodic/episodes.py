@@ -2,7 +2,6 @@
 
 import math
 from numbers import Real
-from typing import Any
 
 import numpy as np
 
@@ -25,38 +24,44 @@ REPORTED_ROUNDING = 1e-9  # a reward that was written down has lost more digits 
 def log_likelihood(task: Task, episode: Episode) -> Floats:
     """[candidate]. An episode may be cut short, and may come from any policy."""
     _check_shape(task, episode)
+    steps = (_outcome(task, episode, stage) for stage in range(len(episode.actions)))
+    outcomes = np.array([[_opening(task, episode), *steps]], np.int32)
+    return np.asarray(log_likelihoods(task.shared(evidence_of), outcomes)[0])
+
+
+def _opening(task: Task, episode: Episode) -> int:
+    model = task.models[0]
+    if model.kind == "pomdp" or episode.states is None:
+        return START
+    state = model.states.position(episode.states[0])
+    if not task.shared(_start_differently):
+        return START  # any one start stands for them all, and is no evidence
+    outcome = find_outcome(task.shared(evidence_of), START, state, 0.0)
+    if outcome < 0:
+        raise ImpossibleObservation(f"no candidate can start in {show(episode.states[0])}")
+    return outcome
+
+
+def _outcome(task: Task, episode: Episode, stage: int) -> int:
     model, evidence = task.models[0], task.shared(evidence_of)
-    actions = [model.actions.position(action) for action in episode.actions]
-    rewards = [0.0] * len(actions) if episode.rewards is None else list(episode.rewards)
-    if model.kind == "mdp":
-        space, seen = model.states, list(episode.states or ())
+    place = model.actions.position(episode.actions[stage])
+    step = f"at stage {stage}, {show(episode.actions[stage])}"
+    if model.kind == "mdp" and episode.states is not None:
+        before, seen = episode.states[stage : stage + 2]
+        signal, step = model.states.position(seen), f"{step} in state {show(before)}"
+        state, action = np.array([[model.states.position(before)], [place]], np.int32)
+        place = int(model.table(stage).pairs(state, action)[0])
+        if place < 0:
+            raise ModelError(f"{step} is not allowed")
     else:
-        space, seen = model.observations, [None, *(episode.observations or ())]
-    signals = [space.position(label) for label in seen[model.kind == "pomdp" :]]
-    outcomes = [START]
-    if model.kind == "mdp":
-        first, *signals = signals
-        if task.shared(_start_differently):
-            outcomes = [find_outcome(evidence, START, first, 0.0)]
-        if outcomes[0] < 0:
-            raise ImpossibleObservation(f"no candidate can start in {show(seen[0])}")
-    for stage, (action, signal, reward) in enumerate(zip(actions, signals, rewards, strict=True)):
-        place = action
-        step = f"step {stage}: {show(model.actions[action])}"
-        if model.kind == "mdp":
-            step += f" in state {show(seen[stage])}"
-            state = np.array([space.position(seen[stage])], np.int32)
-            place = int(model.table(stage).pairs(state, np.array([action], np.int32))[0])
-            if place < 0:
-                raise ModelError(f"{step} is not allowed")
-        situation = evidence.first_situation[stage] + place
-        outcomes.append(find_outcome(evidence, situation, signal, reward))
-        if outcomes[-1] < 0:
-            paid = "" if episode.rewards is None else f" with the reward {reward:.12g}"
-            raise ImpossibleObservation(
-                f"{step} leads to {show(seen[stage + 1])}{paid} under no candidate"
-            )
-    return np.asarray(log_likelihoods(evidence, np.array([outcomes], np.int32))[0])
+        seen = (episode.observations or ())[stage]
+        signal = model.observations.position(seen)
+    reward = 0.0 if episode.rewards is None else float(episode.rewards[stage])
+    outcome = find_outcome(evidence, evidence.first_situation[stage] + place, signal, reward)
+    if outcome < 0:
+        paid = "" if episode.rewards is None else f" with the reward {reward:.12g}"
+        raise ImpossibleObservation(f"{step} gives {show(seen)}{paid} under no candidate")
+    return outcome
 
 
 def find_outcome(evidence: Evidence, situation: int, signal: int, reward: float) -> int:
@@ -81,13 +86,12 @@ def _check_shape(task: Task, episode: Episode) -> None:
     model, steps = task.models[0], len(episode.actions)
     if steps > (model.horizon or 0):
         raise ModelError(f"the episode has {steps} actions, and the horizon is {model.horizon}")
-    if model.kind == "mdp":
-        _check_count(episode.states, "states", steps + 1, steps)
-    else:
-        _check_count(episode.observations, "observations", steps, steps)
-    if task.family.observe_rewards:
-        _check_count(episode.rewards, "rewards", steps, steps)
-    elif episode.rewards is not None:
+    seen = "states" if model.kind == "mdp" else "observations"
+    if getattr(episode, seen) is None:
+        raise ModelError(f"the candidates are {model.kind.upper()}s, so an episode needs {seen}=")
+    if task.family.observe_rewards and episode.rewards is None and steps:
+        raise ModelError("this family has observe_rewards=True, so an episode needs rewards=")
+    if not task.family.observe_rewards and episode.rewards is not None:
         raise ModelError(
             "this family's learner sees no rewards: leave out rewards=, "
             "or declare the family with observe_rewards=True"
@@ -95,11 +99,3 @@ def _check_shape(task: Task, episode: Episode) -> None:
     for reward in () if episode.rewards is None else episode.rewards:
         if not isinstance(reward, Real) or not math.isfinite(reward):
             raise ModelError(f"a reward must be a finite number, not {show(reward)}")
-
-
-def _check_count(given: Any, name: str, wanted: int, steps: int) -> None:
-    if (0 if given is None else len(given)) != wanted:
-        has = "none" if given is None else len(given)
-        raise ModelError(
-            f"in this family an episode of {steps} actions needs {wanted} {name}, and it has {has}"
-        )

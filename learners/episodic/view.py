@@ -1,0 +1,87 @@
+"""What a strategy is shown before an episode."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self, TypeVar
+
+import numpy as np
+
+from beliefkit.framework.arrays import Floats, Indices
+from beliefkit.framework.family import Family
+from beliefkit.learners.episodic.information import Information, information_of
+from beliefkit.learners.episodic.policies import PolicyTable, policy_table
+from beliefkit.learners.episodic.posterior import logarithm
+from beliefkit.learners.task import Task
+
+Array = TypeVar("Array", bound=np.ndarray[Any, Any])
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Analysis:
+    """All that strategies need of a family, without its labels."""
+
+    table: PolicyTable
+    prior: Floats  # [candidate]
+    groups: Indices  # [candidate]
+
+    @cached_property
+    def information(self) -> Information:
+        return information_of(self.table)
+
+
+def analysis_of(task: Task) -> Analysis:
+    return Analysis(task.shared(policy_table), task.prior, task.family.groups)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class View:
+    """A batch of runs. Policy k is candidate k's optimal policy. The arrays are read-only."""
+
+    _analysis: Analysis
+    _log_posterior: Floats
+    episode: int  # counted from 0
+    episodes_left: int | None  # this one included; None for an agent that was not told
+
+    @classmethod
+    def of(
+        cls, family: Family, posterior: Any, episode: int = 0, episodes_left: int | None = 1
+    ) -> Self:
+        """The view at given posteriors, [run, candidate], for trying out a strategy."""
+        logs = logarithm(np.atleast_2d(np.asarray(posterior, np.float64)))
+        return cls(analysis_of(Task.of(family, "episodes")), logs, episode, episodes_left)
+
+    @property
+    def log_posterior(self) -> Floats:
+        """[run, candidate]: tells the very unlikely from the impossible."""
+        return _read_only(self._log_posterior)
+
+    @cached_property
+    def posterior(self) -> Floats:
+        """[run, candidate]"""
+        return _read_only(np.exp(self._log_posterior))
+
+    @cached_property
+    def regret(self) -> Floats:
+        """[run, policy]: the expected regret of one episode."""
+        return _read_only(self.posterior @ self._analysis.table.regret.T)
+
+    @cached_property
+    def information(self) -> Floats:
+        """[run, policy]: the expected information gain of one episode, in nats."""
+        return _read_only(self._analysis.information.gain(self.posterior))
+
+    @property
+    def values(self) -> Floats:
+        """[policy, candidate]: the expected return of one episode."""
+        return _read_only(self._analysis.table.values)
+
+    @property
+    def groups(self) -> Indices:
+        """[candidate]: its group in a hierarchy."""
+        return _read_only(self._analysis.groups)
+
+
+def _read_only(array: Array) -> Array:
+    view = array.view()
+    view.flags.writeable = False
+    return view
