@@ -21,6 +21,15 @@ from beliefkit.framework.files.writing import write as write
 from beliefkit.framework.labels import END as END
 from beliefkit.framework.tabular import TabularMDP as TabularMDP
 from beliefkit.framework.tabular import TabularPOMDP as TabularPOMDP
+from beliefkit.learners.episodic.bound import regret_bound as regret_bound
+from beliefkit.learners.episodic.rules import IDPS as IDPS
+from beliefkit.learners.episodic.strategy import Strategy as Strategy
+from beliefkit.learners.episodic.view import View as View
+from beliefkit.learners.experiment import experiment as experiment
+from beliefkit.learners.learner import Learner as Learner
+from beliefkit.learners.registry import learner as learner
+from beliefkit.learners.registry import register as register
+from beliefkit.learners.result import Result as Result
 from beliefkit.solvers.problem import AtMost as AtMost
 from beliefkit.solvers.solution import Solution as Solution
 from beliefkit.solvers.solve import solve as solve
