@@ -1,0 +1,182 @@
+"""One step of dynamic programming on alpha vectors, by incremental pruning.
+
+A plan is an action and, for each observation, a vector to go on with. Its own vector is the reward
+plus the sum of those vectors' projections, and it matters only at beliefs where each projection is
+the best for its observation. So an action's plans are found depth first: fix the choice for one
+observation, which walls in a region of beliefs, and prune the other observations' choices within
+that region. The plans of all actions are then pruned together.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from beliefkit.framework.arrays import Floats, Indices, Rows
+from beliefkit.framework.kernels import Alarm, has_rung, in_parallel, kernel
+from beliefkit.framework.table import Table
+from beliefkit.solvers.pomdp.exact.pruning import sift
+from beliefkit.solvers.pomdp.exact.simplex import inner_kernel
+
+
+class Layer(NamedTuple):
+    """Plans in order of action, whose envelope is within `loss` of the full backup's."""
+
+    vectors: Floats  # [node, state]
+    action: Indices  # [node]
+    successor: Indices  # [node, observation] -> vector that was backed up
+    witnesses: Floats  # [node, state]: a belief where the node is best
+    loss: float
+
+
+def backup(
+    table: Table,
+    observations: int,
+    discount: float,
+    following: Floats,  # [vector, state]
+    tolerance: float,
+    room: int,
+    alarm: Alarm,
+) -> Layer | None:
+    """None if the alarm rings, or if an action has more plans than there is room for."""
+    assert table.emission is not None
+    states = following.shape[1]
+    rewards = table.reward.reshape(states, -1)
+    future = np.multiply(following.T, discount, order="C")
+
+    def plans(action: int) -> tuple[Floats, Indices, float]:
+        projections = _project(table.transition, table.emission, action, observations, future)
+        choices, loss = _cross_sum(projections, tolerance / 2, room, alarm)
+        return _add_up(projections, choices, table.reward, action), choices, loss
+
+    actions = range(rewards.shape[1])
+    vectors, choices, losses = zip(*map(plans, actions), strict=True)
+    sizes = [len(chosen) for chosen in choices]
+    if alarm[0] or not all(sizes):
+        return None
+    candidates = np.concatenate(vectors, axis=1)
+    members = np.arange(sum(sizes), dtype=np.int32)
+    witnesses = np.empty((len(members), states))
+    witnesses[0] = seed = np.full(states, 1 / states)
+    count, loss = sift(candidates, members, witnesses[:0], seed, witnesses, tolerance / 2, alarm)
+    if alarm[0]:
+        return None
+    kept = np.sort(members[:count])
+    action = np.array(actions, np.int32).repeat(sizes)[kept]
+    successor = np.concatenate(choices)[kept]
+    return Layer(candidates.T[kept], action, successor, witnesses[kept], loss + max(losses))
+
+
+@kernel
+def _project(
+    transition: Rows, emission: Rows, action: int, observations: int, future: Floats
+) -> Floats:
+    """[observation, state, vector]: the part of each future vector that an observation brings."""
+    states, count = future.shape
+    actions = (len(transition.first) - 1) // states
+    projections = np.zeros((observations, states, count))
+    for state in range(states):
+        pair = state * actions + action
+        for move in range(transition.first[pair], transition.first[pair + 1]):
+            reached = transition.column[move]
+            row = action * states + reached
+            for sign in range(emission.first[row], emission.first[row + 1]):
+                seen, chance = emission.column[sign], transition.weight[move] * emission.weight[sign]
+                for j in range(count):
+                    projections[seen, state, j] += chance * future[reached, j]
+    return projections
+
+
+@kernel
+def _add_up(projections: Floats, choices: Indices, reward: Floats, action: int) -> Floats:
+    """[state, plan]"""
+    observations, states, _ = projections.shape
+    vectors = np.empty((states, len(choices)))
+    for state in range(states):
+        paid = reward[state * (len(reward) // states) + action]
+        for plan in range(len(choices)):
+            total = 0.0
+            for seen in range(observations):
+                total += projections[seen, state, choices[plan, seen]]
+            vectors[state, plan] = paid + total
+    return vectors
+
+
+@kernel
+def _cross_sum(
+    projections: Floats, tolerance: float, room: int, alarm: Alarm
+) -> tuple[Indices, float]:
+    """The choices [plan, observation] that matter, or none if they do not fit; and the loss."""
+    observations, states, count = projections.shape
+    members = np.empty((observations, count), np.int32)
+    # At each depth, an observation's remaining choices are the first few of its members.
+    remaining = np.empty((observations + 1, observations), np.int32)
+    branch = np.empty((observations + 1, 3), np.int32)  # observation, choices tried, walls above
+    lost = np.empty(observations + 1)
+    walls = np.empty((observations * count, states))
+    witnesses = np.empty((observations, count, states))
+    seed = np.empty(states)
+    choices = np.empty((16, observations), np.int32)
+    for seen in range(observations):
+        remaining[0, seen] = count
+        for j in range(count):
+            members[seen, j] = j
+    for state in range(states):
+        seed[state] = 1 / states
+    depth = plans = wall_count = 0
+    lost[0] = loss = 0.0
+    while not has_rung(alarm):
+        narrowest, fewest = -1, count + 1
+        for seen in range(observations):
+            size = remaining[depth, seen]
+            if size > 1:
+                share = (tolerance - lost[depth]) / observations
+                size, cost = sift(
+                    projections[seen], members[seen, :size], walls[:wall_count], seed,
+                    witnesses[seen], share, alarm,
+                )  # fmt: skip
+                remaining[depth, seen] = size
+                lost[depth] += cost
+            if 1 < size < fewest:
+                narrowest, fewest = seen, size
+        if narrowest >= 0:
+            branch[depth, 0], branch[depth, 1], branch[depth, 2] = narrowest, 0, wall_count
+        else:
+            if plans >= room:
+                break
+            if plans == len(choices):
+                choices = _doubled(choices)
+            for seen in range(observations):
+                choices[plans, seen] = members[seen, 0]
+            plans, loss, depth = plans + 1, max(loss, lost[depth]), depth - 1
+            while depth >= 0 and branch[depth, 1] == remaining[depth, branch[depth, 0]]:
+                depth -= 1
+            if depth < 0:
+                return choices[:plans], loss
+        seen, tried, above = branch[depth, 0], branch[depth, 1], branch[depth, 2]
+        rivals = members[seen, : remaining[depth, seen]]
+        rivals[0], rivals[tried] = rivals[tried], rivals[0]
+        _wall_in(projections[seen], rivals, walls[above:])
+        seed, wall_count = witnesses[seen, rivals[0]], above + len(rivals) - 1
+        branch[depth, 1] += 1
+        for other in range(observations):
+            remaining[depth + 1, other] = 1 if other == seen else remaining[depth, other]
+        lost[depth + 1] = lost[depth]
+        depth += 1
+    return choices[:0], loss
+
+
+@inner_kernel
+def _wall_in(vectors: Floats, rivals: Indices, walls: Floats) -> None:
+    """The walls of the region where the first rival is the best."""
+    for j in range(1, len(rivals)):
+        for state in range(len(vectors)):
+            walls[j - 1, state] = vectors[state, rivals[j]] - vectors[state, rivals[0]]
+
+
+@kernel
+def _doubled(rows: Indices) -> Indices:
+    longer = np.empty((2 * len(rows), rows.shape[1]), np.int32)
+    for i in range(len(rows)):
+        for j in range(rows.shape[1]):
+            longer[i, j] = rows[i, j]
+    return longer
