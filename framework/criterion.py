@@ -80,3 +80,9 @@ def valid_discount(discount: Any) -> float:
     if not isinstance(discount, Real) or not 0 <= float(discount) <= 1:
         raise ModelError(f"the discount must be between 0 and 1, not {discount!r}")
     return float(discount)
+
+
+def valid_count(count: Any, name: str) -> int:
+    if not is_whole(count) or count < 1:
+        raise ModelError(f"{name} must be a whole number, 1 or more, not {count!r}")
+    return int(count)

@@ -85,3 +85,8 @@ def listing(labels: Iterable[Any], most: int = 8) -> str:
     labels = list(labels)
     rest = f" and {len(labels) - most:,} more" if len(labels) > most else ""
     return ", ".join(map(show, labels[:most])) + rest
+
+
+def printable(words: str) -> str:
+    """With control characters spelled out, so that a terminal shows them and does not obey them."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in words)

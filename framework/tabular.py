@@ -12,7 +12,7 @@ from beliefkit.framework import dense
 from beliefkit.framework.arrays import Flags, Floats
 from beliefkit.framework.criterion import Criterion, valid_discount, valid_horizon
 from beliefkit.framework.errors import ModelError
-from beliefkit.framework.labels import Space
+from beliefkit.framework.labels import Space, show
 from beliefkit.framework.table import Table
 
 
@@ -49,6 +49,25 @@ class Tabular:
     def is_cut(self) -> bool:
         """Whether the compiler stopped exploring at the horizon."""
         return any(table.unexplored is not None for table in self.tables)
+
+    def explored(self, horizon: int) -> Flags:
+        """[stage, state]: whether all that can follow, up to the horizon, is in the tables."""
+        known = np.ones((horizon + 1, len(self.states)), bool)
+        for stage in reversed(range(horizon * self.is_cut)):
+            table = self.table(stage)
+            onward = known[stage + 1][table.transition.column]
+            first_entry = table.transition.first[table.first_pair[:-1]]
+            known[stage] = np.logical_and.reduceat(onward, first_entry)
+            if table.unexplored is not None:
+                known[stage] &= ~table.unexplored
+        return known[:-1]
+
+    def unexplored_error(self, state: int, stage: int) -> ModelError:
+        return ModelError(
+            f"{self.name} was explored only as far as its start can lead within the horizon, "
+            f"which does not cover state {show(self.states[state])} at stage {stage}; "
+            "list the states with states(), or start there"
+        )
 
     def compile(self, *, horizon: float | None = None) -> Self:
         """This model, or a copy with another horizon; `math.inf` clears the horizon."""

@@ -1,5 +1,9 @@
 """Declare, solve, learn and property-test MDPs and POMDPs."""
 
+from beliefkit.extras import from_gymnasium as from_gymnasium
+from beliefkit.extras import plot as plot
+from beliefkit.extras import to_gymnasium as to_gymnasium
+from beliefkit.framework.belief import Belief as Belief
 from beliefkit.framework.declaring.distributions import Bernoulli as Bernoulli
 from beliefkit.framework.declaring.distributions import Binomial as Binomial
 from beliefkit.framework.declaring.distributions import Categorical as Categorical
@@ -12,6 +16,7 @@ from beliefkit.framework.declaring.distributions import independent as independe
 from beliefkit.framework.declaring.model import MDP as MDP
 from beliefkit.framework.declaring.model import POMDP as POMDP
 from beliefkit.framework.declaring.model import Probability as Probability
+from beliefkit.framework.episode import Episode as Episode
 from beliefkit.framework.errors import ApproximationWarning as ApproximationWarning
 from beliefkit.framework.errors import ImpossibleObservation as ImpossibleObservation
 from beliefkit.framework.errors import ModelError as ModelError
@@ -19,6 +24,7 @@ from beliefkit.framework.family import Family as Family
 from beliefkit.framework.files.reading import read as read
 from beliefkit.framework.files.writing import write as write
 from beliefkit.framework.labels import END as END
+from beliefkit.framework.simulation import simulate as simulate
 from beliefkit.framework.tabular import TabularMDP as TabularMDP
 from beliefkit.framework.tabular import TabularPOMDP as TabularPOMDP
 from beliefkit.learners.episodic.bound import regret_bound as regret_bound
@@ -30,6 +36,7 @@ from beliefkit.learners.learner import Learner as Learner
 from beliefkit.learners.registry import learner as learner
 from beliefkit.learners.registry import register as register
 from beliefkit.learners.result import Result as Result
+from beliefkit.solvers.evaluation.evaluate import evaluate as evaluate
 from beliefkit.solvers.problem import AtMost as AtMost
 from beliefkit.solvers.solution import Solution as Solution
 from beliefkit.solvers.solve import solve as solve

@@ -1,13 +1,19 @@
 """What a solver gives back."""
 
 from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
 
 from beliefkit.framework.arrays import Floats
+from beliefkit.framework.belief import belief_vector
 from beliefkit.framework.criterion import Criterion
+from beliefkit.framework.errors import ModelError
 from beliefkit.framework.policies.states import RandomisedPolicy, StatePolicy
 from beliefkit.framework.policies.vectors import VectorPolicy
+from beliefkit.framework.report import Report
 from beliefkit.framework.tabular import Tabular
-from beliefkit.solvers.bounds import Bounds
+from beliefkit.solvers.bounds import Bounds, StateBounds
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -24,6 +30,7 @@ class Solution:
     tolerance: float
     history: Floats  # [report, (seconds, lower, upper)]
     bias: Floats | None = None  # [state], for average reward
+    own_criterion: Criterion | None = None  # the model's, before `solve` overrode it
 
     @property
     def value(self) -> float:
@@ -32,3 +39,58 @@ class Solution:
     @property
     def converged(self) -> bool:
         return self.upper - self.lower <= self.tolerance
+
+    @property
+    def gain(self) -> float:
+        """The long-run reward for each step, from the start."""
+        if not self.criterion.average:
+            raise ModelError(f"a gain comes from solve(average=True), not from {self.criterion}")
+        return self.lower
+
+    def value_at(self, where: Any, stage: int = 0) -> float:
+        """What the policy earns at least, from a state (MDP) or a belief (POMDP)."""
+        return self.bounds_at(where, stage)[0]
+
+    def bounds_at(self, where: Any, stage: int = 0) -> tuple[float, float]:
+        """The optimum from a state (MDP) or a belief (POMDP) lies between these."""
+        model = self.model
+        if model.kind == "pomdp":
+            lower, upper = self._at_belief(belief_vector(model, where), stage)
+        else:
+            lower, upper = self._at_state(model.states.position(where), stage)
+        return float(lower), float(max(lower, upper))
+
+    def _at_state(self, state: int, stage: int) -> tuple[float, float]:
+        if self._is_over(stage):
+            return (self.model.final_reward[state],) * 2
+        layer = self.criterion.layer(stage)
+        if self.policy.explored is not None and not self.policy.explored[layer, state]:
+            raise self.model.unexplored_error(state, layer)
+        assert isinstance(self.bounds, StateBounds)
+        return self.bounds.lower[layer, state], self.bounds.upper[layer, state]
+
+    def _at_belief(self, belief: Floats, stage: int) -> tuple[float, float]:
+        if self._is_over(stage):
+            return (float(belief @ self.model.final_reward),) * 2
+        layer = self.criterion.layer(stage)
+        self.policy.require_explored(belief, layer)
+        if layer == 0 and np.allclose(belief, self.model.start, rtol=1e-15, atol=0):
+            return self.lower, self.upper
+        return self.bounds.at(belief, layer)
+
+    def _is_over(self, stage: int) -> bool:
+        return self.criterion.horizon is not None and stage == self.criterion.horizon
+
+    def action(self, where: Any, stage: int | None = None) -> Any:
+        """What to do in a state (MDP) or at a belief (POMDP). With a horizon, give the stage."""
+        return self.policy.decide(where, stage)
+
+    def __repr__(self) -> str:
+        found = f"between {self.lower:.10g} and {self.upper:.10g}"
+        found = f"{self.value:.10g}" if self.converged else f"{found}, not converged"
+        return f"<Solution of {self.model.name}, {self.criterion}: value {found} ({self.method})>"
+
+    def _repr_html_(self) -> str:
+        names = ("model", "criterion", "method", "lower", "upper", "converged")
+        facts = (self.model.name, str(self.criterion), self.method)
+        return Report(names, [(*facts, self.lower, self.upper, self.converged)])._repr_html_()

@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Iterable
+from dataclasses import replace
 from numbers import Real
 
 from beliefkit.framework.criterion import Criterion
@@ -46,7 +47,7 @@ def solve(
             ApproximationWarning,
             stacklevel=2,
         )
-    return solution
+    return replace(solution, own_criterion=own_criterion(model))
 
 
 def pose(

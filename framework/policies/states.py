@@ -1,25 +1,112 @@
 """Policies that see the state."""
 
+from abc import abstractmethod
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
-from beliefkit.framework.arrays import Floats, Indices
-from beliefkit.framework.criterion import Criterion
-from beliefkit.framework.tabular import Tabular
+import numpy as np
+
+from beliefkit.framework.arrays import Floats, Indices, Rows
+from beliefkit.framework.policies.base import NOTHING, TabularPolicy
+from beliefkit.framework.report import Report
+
+if TYPE_CHECKING:
+    import networkx
+
+
+class MarkovPolicy(TabularPolicy):
+    """Acts on the stage and the state alone."""
+
+    @abstractmethod
+    def choices(self) -> Rows:
+        """[layer * states + state, action]: the probability of each action."""
+
+    @abstractmethod
+    def pick(self, layer: int, state: int, random: Any) -> int: ...
+
+    def start(self, belief: Any = None, stage: int = 0, seed: int | None = None) -> "StateRun":
+        """Begin a run. `seed` fixes the draws of a randomised policy."""
+        return StateRun(self, self.criterion.layer(stage), self._random(seed))
+
+    def decide(self, where: Any, stage: int | None = None) -> Any:
+        return StateRun(self, self.criterion.layer(stage), self._random(None)).act(where)
+
+    def _random(self, seed: int | None) -> Any:
+        return None
+
+    def table(self) -> Report:
+        model, choices = self.model, self.choices()
+        layer, state = np.divmod(choices.owners(), len(model.states))
+        shown = ~model.terminal[state]
+        if self.explored is not None:
+            shown &= self.explored[layer, state]
+        columns = {
+            "stage": layer[shown].tolist(),
+            "state": [model.states[s] for s in state[shown].tolist()],
+            "action": [model.actions[a] for a in choices.column[shown].tolist()],
+            "probability": choices.weight[shown].tolist(),
+        }
+        if self.criterion.horizon is None:
+            del columns["stage"]
+        if isinstance(self, StatePolicy):
+            del columns["probability"]
+        return Report(list(columns), zip(*columns.values(), strict=True))
+
+    def graph(self) -> "networkx.MultiDiGraph":
+        from beliefkit.framework.policies.graphs import state_graph
+
+        return state_graph(self)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class StatePolicy:
-    """One action for each state. There is a layer for each stage, or one without a horizon."""
+class StatePolicy(MarkovPolicy):
+    """One action for each state."""
 
-    model: Tabular
-    criterion: Criterion
     choice: Indices  # [layer, state] -> action
 
+    def choices(self) -> Rows:
+        size = self.choice.size
+        actions = np.ascontiguousarray(self.choice, np.int32).ravel()
+        return Rows(np.arange(size + 1, dtype=np.int32), actions, np.ones(size))
+
+    def pick(self, layer: int, state: int, random: Any) -> int:
+        return self.choice.item(layer, state)
+
 
 @dataclass(frozen=True, eq=False, repr=False)
-class RandomisedPolicy:
-    """A distribution over actions for each state."""
+class RandomisedPolicy(MarkovPolicy):
+    """A distribution over actions for each state. Each decision is a fresh draw from it."""
 
-    model: Tabular
-    criterion: Criterion
     probability: Floats  # [layer, state, action]
+
+    def choices(self) -> Rows:
+        return Rows.of(self.probability.reshape(-1, len(self.model.actions)))
+
+    def pick(self, layer: int, state: int, random: Any) -> int:
+        cumulative = self.probability[layer, state].cumsum()
+        return int(cumulative.searchsorted(random.random() * cumulative[-1], side="right"))
+
+    def _random(self, seed: int | None) -> Any:
+        return np.random.default_rng(seed)
+
+
+class StateRun:
+    __slots__ = ("_layer", "_policy", "_random")
+
+    def __init__(self, policy: MarkovPolicy, layer: int, random: Any) -> None:
+        self._policy, self._layer, self._random = policy, layer, random
+
+    def act(self, state: Any, taken: Any = NOTHING, reward: float | None = None) -> Any:
+        """The action in `state`. The past does not matter to it, so the rest is only checked."""
+        policy, layer = self._policy, self._layer
+        model, horizon = policy.model, policy.criterion.horizon
+        position = model.states.position(state)
+        if taken is not NOTHING:
+            model.actions.position(taken)
+        if horizon is not None:
+            if layer == horizon:
+                raise policy.over_error()
+            if policy.explored is not None and not policy.explored[layer, position]:
+                raise model.unexplored_error(position, layer)
+            self._layer = layer + 1
+        return model.actions[policy.pick(layer, position, self._random)]

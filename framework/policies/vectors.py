@@ -1,25 +1,76 @@
 """Policies for a hidden state, made of alpha vectors."""
 
 from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
-from beliefkit.framework.arrays import Floats, Indices
-from beliefkit.framework.criterion import Criterion
-from beliefkit.framework.tabular import Tabular
+import numpy as np
+
+from beliefkit.framework.arrays import Floats, Indices, owners
+from beliefkit.framework.belief import Belief, belief_vector, filtered
+from beliefkit.framework.errors import ModelError
+from beliefkit.framework.labels import text
+from beliefkit.framework.policies.base import NOTHING, TabularPolicy
+from beliefkit.framework.report import Report
+
+if TYPE_CHECKING:
+    import networkx
+
+_TIE = 1e-13  # relative to the size of the terms that were added
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class VectorPolicy:
+class VectorPolicy(TabularPolicy):
     """Tracks the belief, and takes the action of the vector that is highest there.
 
-    There is a layer of vectors for each stage, or one without a horizon. Ties go to the first
-    action.
+    Ties go to the first action.
     """
 
-    model: Tabular
-    criterion: Criterion
     first_node: Indices  # [layer + 1]
     alpha_vectors: Floats  # [node, state]
     action: Indices  # [node]
+
+    def best_node(self, belief: Floats, layer: int) -> int:
+        self.require_explored(belief, layer)
+        first, end = self.first_node[layer : layer + 2].tolist()
+        vectors = self.alpha_vectors[first:end]
+        if not belief.all():
+            held = np.flatnonzero(belief)
+            vectors, belief = vectors[:, held], belief[held]
+        values = vectors @ belief
+        best = values.argmax()
+        tied = np.flatnonzero(values >= values[best] - _TIE * (np.abs(vectors[best]) @ belief))
+        return first + int(tied[self.action[first + tied].argmin()] if len(tied) > 1 else best)
+
+    @cached_property
+    def start_node(self) -> int:
+        return self.best_node(self.model.start, 0)
+
+    def start(self, belief: Any = None, stage: int = 0) -> "BeliefRun":
+        return BeliefRun(self, belief, stage)
+
+    def decide(self, where: Any, stage: int | None = None) -> Any:
+        node = self.best_node(belief_vector(self.model, where), self.criterion.layer(stage))
+        return self.model.actions[self.action[node]]
+
+    def table(self) -> Report:
+        columns = self._columns()
+        return Report(list(columns), zip(*columns.values(), strict=True))
+
+    def _columns(self) -> dict[str, Any]:
+        stage = {"stage": owners(self.first_node).tolist()} if self.criterion.horizon else {}
+        return {
+            "node": range(len(self.action)),
+            **stage,
+            "action": [self.model.actions[action] for action in self.action.tolist()],
+            **_named("value in", self.model.states, self.alpha_vectors.T.tolist()),
+        }
+
+    def graph(self) -> "networkx.MultiDiGraph":
+        raise ModelError(
+            "this policy acts on its belief and has no finite graph; "
+            'the methods "exact" and "point-based" give one'
+        )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -30,3 +81,77 @@ class GraphPolicy(VectorPolicy):
     """
 
     successor: Indices  # [node, observation] -> node, for every observation; -1 at the last stage
+
+    def _columns(self) -> dict[str, Any]:
+        edges = [[node if node >= 0 else None for node in row] for row in self.successor.T.tolist()]
+        return super()._columns() | _named("after", self.model.observations, edges)
+
+    def graph(self) -> "networkx.MultiDiGraph":
+        from beliefkit.framework.policies.graphs import node_graph
+
+        return node_graph(self)
+
+
+def _named(prefix: str, labels: Any, columns: list[Any]) -> dict[str, Any]:
+    names = [f"{prefix} {text(label)}" for label in labels]
+    if len(set(names)) < len(names):
+        names = [f"{name} [{position}]" for position, name in enumerate(names)]
+    return dict(zip(names, columns, strict=True))
+
+
+class BeliefRun:
+    """Follows edges where it can, and brings its belief up to date only when that is needed."""
+
+    __slots__ = ("_edges", "_known", "_node", "_policy", "_stage", "_unfiltered", "_waiting")
+
+    def __init__(self, policy: VectorPolicy, belief: Any, stage: int) -> None:
+        model = policy.model
+        self._policy, self._stage = policy, policy.criterion.layer(stage)
+        self._edges = policy.successor if isinstance(policy, GraphPolicy) else None
+        self._known = model.start if belief is None else belief_vector(model, belief)
+        usual = belief is None and self._stage == 0
+        self._node = policy.start_node if usual else policy.best_node(self._known, self._stage)
+        self._unfiltered: list[int] = []  # action, observation, action, ... since `_known`
+        self._waiting = False  # for the outcome of an action
+
+    def act(
+        self, observation: Any = NOTHING, taken: Any = NOTHING, reward: float | None = None
+    ) -> Any:
+        """The next action. `taken` is what was really done, if the last advice was not followed."""
+        policy = self._policy
+        model = policy.model
+        if not self._waiting:
+            if observation is not NOTHING or taken is not NOTHING:
+                raise ModelError("the first act() of a run has nothing to report: call it bare")
+            self._waiting = True
+            return model.actions[policy.action.item(self._node)]
+        if observation is NOTHING:
+            raise ModelError("after the first act(), give the observation that followed")
+        stage = self._stage + 1
+        if stage == policy.criterion.horizon:
+            raise policy.over_error()
+        seen = model.observations.position(observation)
+        advised = policy.action.item(self._node)
+        action = advised if taken is NOTHING else model.actions.position(taken)
+        if self._edges is not None and action == advised:
+            self._node = self._edges.item(self._node, seen)
+            self._unfiltered += (action, seen)
+        else:
+            known = filtered(model, self._catch_up(), action, seen, self._stage)
+            self._node = policy.best_node(known, policy.criterion.layer(stage))
+            self._known = known
+        self._stage = stage
+        return model.actions[policy.action.item(self._node)]
+
+    @property
+    def belief(self) -> Belief:
+        """The belief on which the last advice was given."""
+        return Belief(self._policy.model, self._catch_up(), self._stage)
+
+    def _catch_up(self) -> Floats:
+        known, steps = self._known, self._unfiltered
+        first_stage = self._stage - len(steps) // 2
+        for stage, step in enumerate(zip(steps[::2], steps[1::2], strict=True), first_stage):
+            known = filtered(self._policy.model, known, *step, stage)
+        self._known, self._unfiltered = known, []
+        return known

@@ -1,0 +1,155 @@
+"""What is known about a hidden state, and Bayes' rule."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from beliefkit.framework.arrays import Floats, Indices
+from beliefkit.framework.criterion import is_whole
+from beliefkit.framework.dense import distribution
+from beliefkit.framework.errors import ImpossibleObservation, ModelError
+from beliefkit.framework.kernels import kernel
+from beliefkit.framework.labels import listing, show
+from beliefkit.framework.report import Report
+from beliefkit.framework.tabular import Model, Tabular, compiled_for, own_criterion
+
+
+class Belief(Mapping[Any, float]):
+    """An immutable distribution over a POMDP's states: `belief[state]` is a probability.
+
+    `prior` is a dict, a distribution, a vector or another belief; by default, the model's start.
+    """
+
+    __slots__ = ("_model", "_stage", "_vector")
+
+    def __init__(self, model: Model, prior: Any = None, stage: int = 0) -> None:
+        self._model = compiled_for(model, own_criterion(model))
+        if self._model.kind != "pomdp":
+            raise ModelError(f"{self._model.name} is an MDP: its state is seen, not believed")
+        if not is_whole(stage) or stage < 0:
+            raise ModelError(f"the stage must be 0 or more, not {stage!r}")
+        self._vector = self._model.start if prior is None else belief_vector(self._model, prior)
+        self._stage = int(stage)
+
+    @property
+    def model(self) -> Tabular:
+        return self._model
+
+    @property
+    def stage(self) -> int:
+        return self._stage
+
+    @property
+    def vector(self) -> Floats:
+        """The probabilities in the order of `model.states`, as a copy."""
+        return self._vector.copy()
+
+    def update(self, action: Any, observation: Any) -> "Belief":
+        """b'(s') ∝ O(observation | action, s') · Σ_s T(s' | s, action) · b(s)"""
+        model = self._model
+        after = Belief.__new__(Belief)
+        after._vector = filtered(
+            model,
+            self._vector,
+            model.actions.position(action),
+            model.observations.position(observation),
+            self._stage,
+        )
+        after._model, after._stage = model, self._stage + 1
+        return after
+
+    def table(self) -> Report:
+        return Report(
+            ("state", "probability"), zip(self._model.states, self._vector.tolist(), strict=True)
+        )
+
+    def __getitem__(self, state: Any) -> float:
+        return float(self._vector[self._model.states.position(state)])
+
+    def __contains__(self, state: Any) -> bool:
+        return state in self._model.states.positions
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._model.states)
+
+    def __len__(self) -> int:
+        return len(self._vector)
+
+    def __hash__(self) -> int:
+        return hash(frozenset(self.items()))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        return np.array(self._vector, dtype)
+
+    def __repr__(self) -> str:
+        held = int(np.count_nonzero(self._vector))
+        likeliest = np.argsort(-self._vector, kind="stable")[: min(held, 6)]
+        parts = [f"{show(self._model.states[s])}: {self._vector[s]:.4g}" for s in likeliest]
+        return f"Belief({', '.join(parts)}{f', and {held - 6:,} more' * (held > 6)})"
+
+    def _repr_html_(self) -> str:
+        return self.table()._repr_html_()
+
+
+def belief_vector(model: Tabular, belief: Any) -> Floats:
+    """A `Belief`, dict, distribution or vector, as a checked vector over the model's states."""
+    if isinstance(belief, Belief) and belief._model.states is model.states:
+        return belief._vector
+    if isinstance(belief, Belief):
+        belief = {state: chance for state, chance in belief.items() if chance}
+    return distribution(belief, model.states, "the belief")
+
+
+def filtered(model: Tabular, belief: Floats, action: int, observation: int, stage: int) -> Floats:
+    """The belief after one step, by position."""
+    if model.staged and stage >= len(model.tables):
+        raise ModelError(f"{model.name} has no stage {stage}: its horizon is {model.horizon}")
+    table = model.tables[stage if model.staged else 0]
+    if table.unexplored is not None and belief[table.unexplored].any():
+        raise model.unexplored_error(int(np.argmax(table.unexplored * belief)), stage)
+    assert table.emission is not None
+    after = np.zeros(len(belief))
+    if not _bayes(*table.transition, *table.emission, belief, action, observation, after):
+        possible = (model.states[state] for state in np.flatnonzero(belief))
+        raise ImpossibleObservation(
+            f"{model.name} cannot show {show(model.observations[observation])} after action "
+            f"{show(model.actions[action])} from the states held possible: {listing(possible)}"
+        )
+    return after
+
+
+@kernel
+def _bayes(
+    first_move: Indices,
+    next_state: Indices,
+    move_chance: Floats,
+    first_signal: Indices,
+    signal: Indices,
+    signal_chance: Floats,
+    belief: Floats,
+    action: int,
+    observation: int,
+    after: Floats,
+) -> bool:
+    """Takes its rows in pieces: passing them as tuples would double the cost of a small update."""
+    states = len(belief)
+    actions = (len(first_move) - 1) // states
+    for state in range(states):
+        if belief[state] > 0:
+            pair = state * actions + action
+            for entry in range(first_move[pair], first_move[pair + 1]):
+                after[next_state[entry]] += belief[state] * move_chance[entry]
+    total = 0.0
+    for state in range(states):
+        if after[state] > 0:
+            likelihood = 0.0
+            row = action * states + state
+            for entry in range(first_signal[row], first_signal[row + 1]):
+                if signal[entry] == observation:
+                    likelihood = signal_chance[entry]
+            after[state] *= likelihood
+            total += after[state]
+    for state in range(states):
+        after[state] /= total
+    return total > 0

@@ -1,0 +1,102 @@
+"""One array form for our policies, matched by label to the model that they are to be run in."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from beliefkit.framework.arrays import Indices, Rows
+from beliefkit.framework.criterion import Criterion
+from beliefkit.framework.errors import ModelError
+from beliefkit.framework.labels import Space, show
+from beliefkit.framework.policies.base import Policy, TabularPolicy
+from beliefkit.framework.policies.states import MarkovPolicy
+from beliefkit.framework.policies.vectors import GraphPolicy
+from beliefkit.framework.tabular import Model, Tabular, compiled_for, own_criterion
+
+
+class Controller(NamedTuple):
+    """A finite-state machine. In an MDP its node is the stage, and it also sees the state."""
+
+    choices: Rows  # [node * stride + state, action] in an MDP, [node, action] in a POMDP
+    successor: Indices  # [node, observation]; an MDP has the one observation 0
+    start: int
+    stride: int  # the number of states in an MDP; 0 in a POMDP
+
+
+def setting(
+    model: Model, policy: Policy, horizon: float | None, discount: float | None, average: bool
+) -> tuple[Tabular, Criterion]:
+    """The tables and criterion to run a policy under: by default, what it was solved for."""
+    if isinstance(policy, type) or not callable(getattr(policy, "start", None)):
+        hint = "; pass its .policy" if hasattr(policy, "policy") else ""
+        raise ModelError(f"a policy is an object with start() and act(), not {policy!r}{hint}")
+    usual, solved_for = own_criterion(model), getattr(policy, "criterion", None)
+    usual = solved_for if isinstance(solved_for, Criterion) else usual
+    criterion = usual.overridden(horizon, discount, average)
+    tabular = compiled_for(model, criterion)
+    if isinstance(policy, TabularPolicy):
+        if policy.model.kind != tabular.kind:
+            raise ModelError(f"{policy!r} is not a policy for {tabular!r}")
+        if usual.horizon is not None and usual.horizon < (criterion.horizon or np.inf):
+            raise ModelError(
+                f"the policy ends after {usual.horizon} decisions, short of {criterion}"
+            )
+    return tabular, criterion
+
+
+def controller(policy: Policy, model: Tabular) -> Controller | None:
+    """None for a policy that can only be asked. Where it has no answer, the row is empty."""
+    if isinstance(policy, MarkovPolicy):
+        return _from_states(policy, model)
+    return _from_graph(policy, model) if isinstance(policy, GraphPolicy) else None
+
+
+def no_action_error(model: Tabular, state: int) -> ModelError:
+    if model.kind == "pomdp":
+        return ModelError(f"the policy does not know the actions or observations of {model.name}")
+    return ModelError(
+        f"the policy reaches state {show(model.states[state])} of {model.name}, "
+        "and has no action that is allowed there"
+    )
+
+
+def _from_states(policy: MarkovPolicy, model: Tabular) -> Controller:
+    layers = policy.criterion.horizon or 1
+    choices = policy.choices()
+    same = policy.model.states == model.states and policy.model.actions == model.actions
+    if not same or policy.explored is not None:
+        own_state = _positions(model.states, policy.model.states)
+        rows = np.arange(layers)[:, None] * len(policy.model.states) + own_state
+        rows[:, own_state < 0] = -1
+        if policy.explored is not None:
+            rows[~policy.explored[:, own_state]] = -1
+        choices = _matched(choices, rows.ravel(), policy, model)
+    successor = np.minimum(np.arange(1, layers + 1, dtype=np.int32), layers - 1)
+    return Controller(choices, successor[:, None], 0, len(model.states))
+
+
+def _from_graph(policy: GraphPolicy, model: Tabular) -> Controller:
+    lost = len(policy.action)  # one more node, with no action
+    choices = Rows(np.arange(lost + 1, dtype=np.int32), policy.action, np.ones(lost))
+    successor = np.pad(policy.successor, ((0, 1), (0, 1)), constant_values=-1)
+    successor = successor[:, _positions(model.observations, policy.model.observations)]
+    return Controller(
+        _matched(choices, np.append(np.arange(lost), -1), policy, model),
+        np.ascontiguousarray(np.where(successor < 0, lost, successor), np.int32),
+        policy.start_node,
+        0,
+    )
+
+
+def _matched(choices: Rows, rows: Any, policy: TabularPolicy, model: Tabular) -> Rows:
+    """The given rows, -1 being an empty one. An action that the model lacks gets a spare column."""
+    own, spare = policy.model.actions, len(model.actions)
+    kept = sparse.vstack([choices.matrix(len(own)), sparse.csr_array((1, len(own)))], "csr")[rows]
+    action = _positions(own, model.actions) % (spare + 1)
+    shape = (len(rows), spare + 1)
+    return Rows.of(sparse.csr_array((kept.data, action[kept.indices], kept.indptr), shape=shape))
+
+
+def _positions(labels: Space, space: Space) -> Indices:
+    return np.array([space.positions.get(label, -1) for label in labels], np.int32)

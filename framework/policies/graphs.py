@@ -1,0 +1,77 @@
+"""Policies as networkx graphs, cut down to what can happen from the start."""
+
+from typing import Any
+
+import networkx
+import numpy as np
+
+from beliefkit.framework.policies.states import MarkovPolicy
+from beliefkit.framework.policies.vectors import GraphPolicy
+
+
+def node_graph(policy: GraphPolicy) -> networkx.MultiDiGraph:
+    """Nodes are numbered as in `policy.table()`; each edge has an `observation`."""
+    model, horizon = policy.model, policy.criterion.horizon
+    states, actions = len(model.states), len(model.actions)
+    graph = networkx.MultiDiGraph(start=[policy.start_node])
+    possible = {policy.start_node: model.start > 0}  # node -> the states that it can be in
+    pending = {policy.start_node: 0}  # node -> stage
+    while pending:
+        node = next(iter(pending))
+        stage, action = pending.pop(node), int(policy.action[node])
+        graph.add_node(node, action=model.actions[action], **({"stage": stage} if horizon else {}))
+        if stage + 1 == horizon:
+            continue
+        table = model.table(stage)
+        assert table.emission is not None
+        moves = table.transition.matrix(states)[np.flatnonzero(possible[node]) * actions + action]
+        reached = np.unique(moves.indices)
+        reached = reached[~model.terminal[reached]]
+        signals = table.emission.matrix(len(model.observations))[action * states + reached].tocsc()
+        for observation in np.flatnonzero(np.diff(signals.indptr)).tolist():
+            onward = int(policy.successor[node, observation])
+            graph.add_edge(node, onward, observation, observation=model.observations[observation])
+            there = reached[signals.indices[slice(*signals.indptr[observation : observation + 2])]]
+            held = possible.setdefault(onward, np.zeros(states, bool))
+            if not held[there].all():
+                held[there] = True
+                pending[onward] = stage + 1 if horizon else 0
+    return graph
+
+
+def state_graph(policy: MarkovPolicy) -> networkx.MultiDiGraph:
+    """Nodes are states, or (stage, state) with a horizon; each edge has a `probability`.
+
+    A node's `action` is None where the run ends, and its likeliest one if the policy randomises.
+    """
+    model, horizon, choices = policy.model, policy.criterion.horizon, policy.choices()
+
+    def name(stage: int, state: int) -> Any:
+        return (stage, model.states[state]) if horizon else model.states[state]
+
+    pending = [(0, state) for state in np.flatnonzero(model.start).tolist()]
+    graph = networkx.MultiDiGraph(start=[name(*place) for place in pending])
+    seen = set(pending)
+    for stage, state in pending:
+        node = name(stage, state)
+        graph.add_node(node, state=model.states[state], action=None)
+        graph.nodes[node].update({"stage": stage} if horizon else {})
+        if stage == horizon or model.terminal[state]:
+            continue
+        table, row = model.table(stage), stage * len(model.states) + state
+        entries = slice(choices.first[row], choices.first[row + 1])
+        first = table.first_pair[state]
+        allowed = table.action[first : table.first_pair[state + 1]]
+        for chance, action in sorted(
+            zip(choices.weight[entries], choices.column[entries], strict=True)
+        ):
+            graph.nodes[node]["action"] = label = model.actions[action]
+            pair = first + allowed.searchsorted(action)
+            for entry in range(table.transition.first[pair], table.transition.first[pair + 1]):
+                onward = (stage + 1 if horizon else 0, int(table.transition.column[entry]))
+                probability = float(chance * table.transition.weight[entry])
+                graph.add_edge(node, name(*onward), action=label, probability=probability)
+                if onward not in seen:
+                    seen.add(onward)
+                    pending.append(onward)
+    return graph

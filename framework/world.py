@@ -1,0 +1,89 @@
+"""A model's random steps, for anything that plays it out."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from beliefkit.framework.arrays import Flags, Floats, Indices, Rows, starts
+from beliefkit.framework.kernels import kernel
+from beliefkit.framework.sampling import Streams, draw, uniform
+from beliefkit.framework.tabular import Tabular
+
+
+class World(NamedTuple):
+    """The tables of every stage, end to end."""
+
+    start: Floats  # [state], cumulative
+    first_pair: Indices  # [table * states + state + 1]
+    action: Indices  # [pair]
+    transition: Rows  # [pair, next state]
+    reward: Floats  # [pair], or [transition entry] where it depends on the move
+    emission: Rows  # [(table * actions + action) * states + next state, observation]
+    terminal: Flags  # [state]
+    final_reward: Floats  # [state]
+    actions: int
+    staged: bool
+
+
+def world_of(model: Tabular) -> World:
+    tables = model.tables
+    by_move = any(table.realised_reward is not None for table in tables)
+    emissions = [table.emission for table in tables if table.emission is not None]
+    start = model.start.cumsum()
+    return World(
+        start / start[-1],
+        starts(np.concatenate([np.diff(table.first_pair) for table in tables])),
+        np.concatenate([table.action for table in tables]),
+        _joined([table.transition for table in tables]),
+        np.concatenate([table.entry_rewards() if by_move else table.reward for table in tables]),
+        _joined(emissions or [Rows(starts([]), np.zeros(0, np.int32), np.zeros(0))]),
+        model.terminal,
+        model.final_reward,
+        len(model.actions),
+        model.staged,
+    )
+
+
+def _joined(parts: list[Rows]) -> Rows:
+    if len(parts) == 1:
+        return parts[0]
+    return Rows(
+        starts(np.concatenate([np.diff(part.first) for part in parts])),
+        np.concatenate([part.column for part in parts]),
+        np.concatenate([part.weight for part in parts]),
+    )
+
+
+@kernel(_nrt=False)
+def first_state(start: Floats, random: Streams, stream: int) -> int:
+    chance = uniform(random, stream)
+    low, high = 0, len(start) - 1
+    while low < high:
+        middle = (low + high) // 2
+        if start[middle] > chance:
+            high = middle
+        else:
+            low = middle + 1
+    return low
+
+
+@kernel(_nrt=False, forceinline=True)
+def step(
+    world: World, stage: int, state: int, action: int, random: Streams, stream: int
+) -> tuple[int, int, float]:
+    """The next state, the observation (0 in an MDP) and the reward; state -1 if barred."""
+    states, table = len(world.start), stage * world.staged
+    row = table * states + state
+    first, last = world.first_pair[row], world.first_pair[row + 1] - 1
+    pair = min(first + action, last)
+    while pair > first and world.action[pair] > action:
+        pair -= 1
+    if world.action[pair] != action:
+        return -1, 0, 0.0
+    entry = draw(world.transition, pair, uniform(random, stream))
+    reward = world.reward[pair if len(world.reward) == len(world.action) else entry]
+    following, observation = world.transition.column[entry], 0
+    if len(world.emission.column):
+        row = (table * world.actions + action) * states + following
+        observation = world.emission.column[draw(world.emission, row, uniform(random, stream))]
+    return following, observation, reward

@@ -1,0 +1,117 @@
+"""Gymnasium, both ways."""
+
+from collections import defaultdict
+from typing import Any
+
+import gymnasium
+import numpy as np
+from scipy import sparse
+
+from beliefkit.framework.errors import ModelError
+from beliefkit.framework.labels import END
+from beliefkit.framework.tabular import Model, TabularMDP, compiled_for, own_criterion
+from beliefkit.framework.world import first_state, step, world_of
+
+
+class Environment(gymnasium.Env[Any, Any]):
+    """Actions and observations are positions in `model.actions` and in `model.states` (MDP) or
+    `model.observations` (POMDP, where `reset` gives one more, meaning nothing seen yet).
+
+    `info` has the `stage`, the observation's `label` and the `action_mask`. Agents that ignore the
+    mask need every action to do something, so a barred one acts as the first allowed one, and
+    `info["taken"]` is the label of the action that was applied.
+    """
+
+    def __init__(self, model: Model) -> None:
+        self.model = compiled_for(model, own_criterion(model))
+        self._labels = (*self.model.observations, None) if self._hidden else self.model.states
+        self.action_space = gymnasium.spaces.Discrete(len(self.model.actions))
+        self.observation_space = gymnasium.spaces.Discrete(len(self._labels))
+        self._world = world_of(self.model)
+        self._random = np.zeros(1, np.uint64)
+        self._state: int | None = None
+        self._stage = 0
+
+    @property
+    def _hidden(self) -> bool:
+        return self.model.kind == "pomdp"
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[int, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._random[0] = self.np_random.integers(2**63)
+        self._state, self._stage = first_state(self._world.start, self._random, 0), 0
+        seen = len(self._labels) - 1 if self._hidden else self._state
+        return seen, self._info(self._state, seen)
+
+    def step(self, action: Any) -> tuple[int, float, bool, bool, dict[str, Any]]:
+        model = self.model
+        if self._state is None or self._stage == model.horizon:
+            raise gymnasium.error.ResetNeeded("no episode is under way: call reset()")
+        if not isinstance(action, int | np.integer | np.ndarray) or action not in self.action_space:
+            raise ModelError(f"the action must be 0 to {len(model.actions) - 1}, not {action!r}")
+        allowed = self._allowed(self._state)
+        taken = int(action if action in allowed else allowed[0])
+        state, signal, reward = step(self._world, self._stage, self._state, taken, self._random, 0)
+        self._state, self._stage = state, self._stage + 1
+        if last := self._stage == model.horizon:
+            reward += model.discount * float(model.final_reward[state])
+        seen = signal if self._hidden else state
+        info = self._info(state, seen) | {"taken": model.actions[taken]}
+        return seen, reward, last or bool(model.terminal[state]), False, info
+
+    def _allowed(self, state: int) -> Any:
+        table = self.model.table(min(self._stage, len(self.model.tables) - 1))
+        return table.action[table.first_pair[state] : table.first_pair[state + 1]]
+
+    def _info(self, state: int, seen: int) -> dict[str, Any]:
+        mask = np.zeros(len(self.model.actions), np.int8)
+        mask[self._allowed(state)] = 1
+        return {"stage": self._stage, "label": self._labels[seen], "action_mask": mask}
+
+
+def model_of(environment: Any) -> TabularMDP:
+    core = getattr(environment, "unwrapped", environment)
+    if not (hasattr(core, "P") and hasattr(core, "initial_state_distrib")):
+        raise ModelError(f"{core} does not list its transitions (`P`, `initial_state_distrib`)")
+    if getattr(core, "fickle_passenger", False):
+        raise ModelError("a fickle passenger's changes of mind are not in the environment's `P`")
+    count, actions = len(core.P), len(core.P[0])
+    moves = [
+        (action, state, int(following), chance, reward, done)
+        for state in range(count)
+        for action in range(actions)
+        for chance, following, reward, done in core.P[state][action]
+        if chance > 0
+    ]
+    # Gymnasium marks moves as final, not states: a state entered both ways needs an ended twin.
+    ending = {following for _, _, following, _, _, done in moves if done}
+    going_on = {following for _, _, following, _, _, done in moves if not done}
+    going_on |= set(np.flatnonzero(core.initial_state_distrib).tolist())
+    twin = {state: count + i for i, state in enumerate(sorted(ending & going_on))}
+    size = count + len(twin)
+
+    merged: dict[tuple[int, int, int], list[float]] = defaultdict(lambda: [0.0, 0.0])
+    for action, state, following, chance, reward, done in moves:
+        cell = merged[action, state, twin.get(following, following) if done else following]
+        cell[0] += chance
+        cell[1] += chance * reward
+    transition, paid = ([sparse.dok_array((size, size)) for _ in range(actions)] for _ in "tr")
+    for (action, state, following), (chance, weighted) in merged.items():
+        transition[action][state, following] = chance
+        paid[action][state, following] = weighted / chance
+    terminal = np.zeros(size, bool)
+    terminal[[twin.get(state, state) for state in ending]] = True
+
+    spec = getattr(environment, "spec", None)
+    model = TabularMDP(
+        transition=transition,
+        transition_reward=paid,
+        start=np.pad(core.initial_state_distrib, (0, len(twin))),
+        horizon=spec and spec.max_episode_steps,
+        terminal=terminal,
+        states=[*range(count), *((state, END) for state in twin)],
+    )
+    model.name = spec.id if spec else type(core).__name__
+    return model

@@ -1,0 +1,1 @@
+"""The expected return of a given policy."""
