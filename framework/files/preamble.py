@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from beliefkit.framework.arrays import Floats
+from beliefkit.framework.arrays import Flags, Floats
 from beliefkit.framework.files import limits
 from beliefkit.framework.files.tokens import Integers, Tokens, decoded, is_number, whole_numbers
 from beliefkit.framework.labels import listing, show
@@ -28,7 +28,7 @@ class Axis:
     noun: str
     labels: Sequence[Any]
     positions: dict[bytes, int]  # of `*` and of each name
-    indexed: bool = True  # false where some names are numbers, which an index would be taken for
+    indexed: bool = True  # false where the names are numbers, which an index would be mistaken for
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -96,7 +96,7 @@ class Preamble:
     def horizon(self) -> int | None:
         return self._count(self._single("horizon"), "horizon") if "horizon" in self.bodies else None
 
-    def terminal(self) -> Any:
+    def terminal(self) -> Flags:
         """[state] -> flag"""
         return self._listed(self.bodies.get("terminal", range(0)))
 
@@ -127,7 +127,7 @@ class Preamble:
             return len(self.states) > 1 or words[0] != b"1"
         return not any(map(is_number, words))
 
-    def _listed(self, body: range) -> Any:
+    def _listed(self, body: range) -> Flags:
         found = self.states.find(self.tokens, np.arange(body.start, body.stop))
         chosen = np.full(len(self.states), ANY in found)
         chosen[found] = True
@@ -177,17 +177,26 @@ class Preamble:
             return Axis(noun, (), {})
         if len(words) == 1 and words[0][:1] in b"0123456789+-.":
             return Axis(noun, range(self._count(body[0], f"{noun}s", limits.LABELS)), {b"*": ANY})
-        if words[0].isdigit() and not all(map(bytes.isdigit, words)):
-            raise self.tokens.error(body[0], f"'{noun}s:' takes a count or names, not both")
-        if b"*" in words:
-            raise self.tokens.error(body[words.index(b"*")], f"'*' cannot name a {noun}")
-        labels = [
-            int(word) if word.isdigit() and len(word) < 19 else decoded(word) for word in words
-        ]
+        numbered = all(word.isdigit() and len(word) < 19 for word in words)
+        labels = list(map(int, words) if numbered else map(decoded, words))
         if len(set(labels)) < len(labels):
             label, _ = Counter(labels).most_common(1)[0]
             raise self.tokens.error(
                 body[labels.index(label)], f"the {noun} {show(label)} is listed twice"
             )
+        if not numbered:
+            self._check_names(body, words, noun)
         positions = dict(zip(words, range(len(words)), strict=True)) | {b"*": ANY}
-        return Axis(noun, labels, positions, indexed=not any(map(bytes.isdigit, words)))
+        return Axis(noun, labels, positions, indexed=not numbered)
+
+    def _check_names(self, body: range, words: list[bytes], noun: str) -> None:
+        """A statement that has lost its colon must not pass for a few more names."""
+        tokens, keywords = self.tokens, {keyword.encode() for keyword in _KEYWORDS}
+        for token, word in zip(body, words, strict=True):
+            if word in keywords and token > body[0] and tokens.line(token) > tokens.line(token - 1):
+                raise tokens.error(token, f"':' is missing after {tokens.quoted(token)}")
+            if word == b"*" or is_number(word):
+                raise tokens.error(
+                    token,
+                    f"'{noun}s:' takes a count or names, and {tokens.quoted(token)} is no name",
+                )

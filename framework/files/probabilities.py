@@ -1,7 +1,6 @@
 """From T or O statements to checked sparse rows, without spelling out what is zero."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -21,6 +20,7 @@ def distributions(given: Statements, start: Floats) -> Rows:
 
     A row is what the last statement to cover all of it says, patched by later single entries.
     """
+    _check_size(given, start)
     actions, states, width = given.shape
     cells = np.divmod(np.arange(actions * states), states)
     whole = given.latest(np.flatnonzero(given.index[2] == ANY), cells)
@@ -75,10 +75,8 @@ def _whole_rows(given: Statements, whole: Integers, state: Integers, start: Floa
     is_matrix = np.append((given.depth == 1) & (given.body != Body.UNIFORM), False)
     picked = source[whole] + state * is_matrix[whole]
     stack = sparse.vstack([sparse.csr_array(block) for block in blocks], format="csr")
-    counts = np.diff(stack.indptr)[picked]
-    _check_size(given, whole, counts)
     rows = stack[picked]
-    rows.data *= np.repeat(scale[whole], counts)
+    rows.data *= np.repeat(scale[whole], np.diff(rows.indptr))
     return rows
 
 
@@ -88,7 +86,6 @@ def _patched(rows: SparseMatrix, given: Statements, whole: Integers) -> Rows:
     if not len(statement):
         return Rows.of(rows)
     reach = np.where(given.index[:2, statement] == ANY, [[actions], [states]], 1)
-    _check_size(given, statement, reach[0] * reach[1], rows.nnz)
     action, state = np.maximum(given.index[:2, statement], 0)
     action = spans(action, reach[0])
     statement, state, repeats = (np.repeat(x, reach[0]) for x in (statement, state, reach[1]))
@@ -110,11 +107,17 @@ def _patched(rows: SparseMatrix, given: Statements, whole: Integers) -> Rows:
     )
 
 
-def _check_size(given: Statements, statements: Integers, counts: Any, held: int = 0) -> None:
-    if (total := held + int(counts.sum(dtype=np.int64))) > limits.ENTRIES:
-        largest = statements[counts.argmax()]
+def _check_size(given: Statements, start: Floats) -> None:
+    """Count what the statements set with their wildcards spelled out, leaving out rows' zeros."""
+    stated = np.diff(np.append(0, np.cumsum(given.numbers != 0))[given.first_number])
+    bodies = [stated, given.body_sizes[given.depth], given.shape[1], np.count_nonzero(start)]
+    counts = np.maximum(np.choose(given.body, bodies), given.index[2] != ANY).astype(float)
+    for axis, size in enumerate(given.shape):
+        counts[(given.index[axis] == ANY) & (given.depth > axis)] *= size
+    if counts.sum() > limits.ENTRIES:
+        largest = counts.argmax()
         raise given.tokens.error(
             given.head[largest],
-            f"with '{given.spelled(largest)}' the table is too large: it has {total:,} "
-            f"probabilities, and the limit is {limits.ENTRIES:,}",
+            f"with '{given.spelled(largest)}' the table is too large: its statements set "
+            f"{counts.sum():,.0f} probabilities, and the limit is {limits.ENTRIES:,}",
         )

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from beliefkit.framework.arrays import Floats
 from beliefkit.framework.errors import ModelError
+from beliefkit.framework.files import limits
 
 Integers: TypeAlias = NDArray[np.int64]
 
@@ -44,6 +45,8 @@ class Tokens:
             raise self._error_at(marks[stray.argmax()], "a word is missing beside ':'")
         self.after_colon = padded[:-2][~is_colon]  # [token]
         self.after_colon[0] = False
+        if (long := self.end - self.begin > limits.WORD).any():
+            raise self.error(long.argmax(), f"a word is past the limit of {limits.WORD:,} bytes")
 
     def __len__(self) -> int:
         return len(self.begin)

@@ -76,6 +76,7 @@ def _parts(model: Tabular) -> Iterator[str]:
         arrivals = np.add.outer(actions + " : ", states).ravel()
         yield from _entries("O: ", arrivals, table.emission, " : " + observations + " ")
     any_observation = " : * " if table.emission is not None else " "
+    yield f"\nR: * : * : *{any_observation}0.0"  # other solvers crash where no reward is stated
     if table.realised_reward is None:
         paid, reached = Rows.of(table.reward[:, None]), np.array(["*"], object)
     else:
