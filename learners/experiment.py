@@ -24,7 +24,7 @@ Learners: TypeAlias = str | Learner | Iterable[str | Learner] | Mapping[str, str
 Job: TypeAlias = tuple[int, Batch]  # which learner, on which runs
 
 # Batches fix the random numbers, so their sizes must never depend on the workers.
-BATCH_SIZE = {"episodes": 128, "steps": 4}
+BATCH_SIZE = {"episodes": 256, "steps": 4}
 MOST_BATCHES = 64
 MOST_RECORDS = 500_000_000
 

@@ -47,7 +47,8 @@ def learner_names() -> list[str]:
 
 
 def learner_class(name: str) -> type[Learner]:
-    _import_built_ins()
+    if name not in _LEARNERS:
+        _import_built_ins()
     if name not in _LEARNERS:
         for entry in _entry_points().select(name=name):
             try:

@@ -49,21 +49,29 @@ class Information:
 
     def gain(self, posterior: Floats) -> Floats:
         """[run, candidate] -> [run, policy]"""
-        beliefs = np.where(posterior > 1e-100, posterior, 0.0).T.copy()  # denormals are slow
-        gain = self.linear @ beliefs
+        ceiling = entropy(posterior)
+        in_doubt = ceiling > ROUNDING
+        # The floor keeps logarithms finite, and slow denormal numbers out.
+        beliefs = np.maximum(posterior[in_doubt], 1e-100).T.copy()
+        gained = self.linear @ beliefs
         for likelihood, controllers, weight in self.blocks:
-            gain[controllers] -= weight @ times_log(likelihood @ beliefs)
-        gain[gain < ROUNDING] = 0.0
-        return np.ascontiguousarray(np.minimum(gain, entropy(posterior))[self.controller].T)
+            chance = likelihood @ beliefs
+            chance *= np.log(chance)
+            gained[controllers] -= weight @ chance
+        gain = np.zeros(posterior.shape)
+        gain[in_doubt] = np.where(gained > ROUNDING, gained, 0.0)[self.controller].T
+        return np.minimum(gain, ceiling[:, None])
 
 
-def information_of(table: PolicyTable, most_listed: int = MOST_LISTED) -> Information:
+def information_of(
+    table: PolicyTable, most_listed: int = MOST_LISTED, most_sampled: int = MOST_SAMPLED
+) -> Information:
     count, candidates = len(table.controllers.first_node) - 1, table.evidence.candidates
     room = MOST_LIKELIHOODS // (count * candidates)
     listed = in_parallel(partial(every_history, table, min(most_listed, room)), range(count))
     exact = {index: histories for index, histories in enumerate(listed) if histories is not None}
     rest = [index for index in range(count) if index not in exact]
-    each = max(min(MOST_SAMPLED, room) // candidates, 1)
+    each = max(min(most_sampled, room) // candidates, 1)
     blocks = list(_shared_blocks(exact)) if exact else []
     samples = in_parallel(partial(sampled_histories, table, each), rest)
     for index, (likelihood, weight) in zip(rest, samples, strict=True):

@@ -1,0 +1,190 @@
+"""Agents in the field, strategies that users write, and the regret bound."""
+
+import json
+import math
+
+import numpy as np
+import pytest
+from scipy.stats import binom
+
+import beliefkit as bk
+from beliefkit.learners.registry import restore
+from beliefkit.models import STUDIES
+
+
+def coin(heads, horizon=2, **options):
+    """Bet on the next toss. The state is the last one."""
+    transition = np.tile([heads, 1 - heads], (2, 2, 1))
+    won = np.broadcast_to(np.eye(2)[:, None], (2, 2, 2))
+    defaults = {"transition_reward": won, "states": ["H", "T"], "actions": ["h", "t"]}
+    return bk.TabularMDP(transition, horizon=horizon, **defaults | options)
+
+
+def coins(*chances, **options):
+    return bk.Family([coin(heads) for heads in chances], **options)
+
+
+def tosses(seen, rewards=None):
+    return bk.Episode(["h"] * (len(seen) - 1), states=list(seen), rewards=rewards)
+
+
+def plain(agent):
+    return json.dumps(agent.snapshot(), default=np.ndarray.tolist)
+
+
+class Fixed(bk.Strategy):
+    row: tuple[float, ...]
+
+    def weights(self, view):
+        return [self.row] * len(view.posterior)
+
+
+def test_past_data_spends_no_episode_and_a_choice_stands():
+    agent = bk.learner("ps", coins(0.2, 0.8), episodes=5)
+    agent.update(tosses("TH"))
+    assert agent.posterior == pytest.approx([0.2, 0.8])
+    assert (agent.view.episode, agent.view.episodes_left) == (0, 5)
+    assert len({id(agent.choose()) for _ in range(20)}) == 1
+    agent.update(tosses("THH"))
+    assert agent.posterior == pytest.approx([1 / 65, 64 / 65])
+    assert (agent.view.episode, agent.view.episodes_left) == (1, 4)
+
+
+def test_evidence_too_faint_for_floats_is_not_lost():
+    agent = bk.learner("idps", bk.Family([coin(1e-9, 200), coin(1 - 1e-9, 200)]))
+    agent.update(tosses("H" * 201))
+    agent.update(tosses("T" * 201))
+    assert agent.posterior == pytest.approx([0.5, 0.5], abs=1e-4)
+
+
+def test_first_state_is_evidence_only_if_starts_differ():
+    same = bk.learner("ps", bk.Family([coin(p, start=[1, 0]) for p in (0.2, 0.8)]))
+    same.update(tosses("TH"))
+    assert same.posterior == pytest.approx([0.2, 0.8])
+    other = bk.learner("ps", bk.Family([coin(0.5, start=[p, 1 - p]) for p in (0.1, 0.3)]))
+    other.update(tosses("H"))
+    assert other.posterior == pytest.approx([0.25, 0.75])
+
+
+@pytest.mark.parametrize("scale", [1e-12, 1, 1e12])
+def test_rewards_match_up_to_rounding_at_any_scale(scale):
+    def paying(amount):
+        reward = [[amount * scale, -1e12 * scale], [0.7 * scale, scale]]
+        return coin(0.5, reward=reward, transition_reward=None, final_reward=[scale, 0])
+
+    family = bk.Family([paying(0.3), paying(0.1 + 0.2), paying(0.31)], observe_rewards=True)
+    for episode in (tosses("HH", [0.3 * scale]), tosses("THH", [0.7 * scale, 1.3 * scale])):
+        agent = bk.learner("idps", family)
+        agent.update(episode)
+        assert agent.posterior == pytest.approx([0.5, 0.5, 0])
+
+
+@pytest.mark.parametrize(
+    ("episode", "error", "message"),
+    [
+        (tosses("HHT"), bk.ImpossibleObservation, "no candidate that is still"),
+        (tosses("HX"), bk.ModelError, "unknown state 'X'"),
+        (bk.Episode(["edge"], states=["H", "H"]), bk.ModelError, "unknown action 'edge'"),
+        (bk.Episode(["t"], states=["T", "H"]), bk.ModelError, "'t' in state 'T' is not allowed"),
+        (tosses("HHHH"), bk.ModelError, "horizon is 2"),
+        (tosses("HH", [1.0]), bk.ModelError, "observe_rewards=True"),
+        (bk.Episode(["h"], observations=["H"]), bk.ModelError, "needs states="),
+        ([1, 2], bk.ModelError, "expected a bk.Episode"),
+    ],
+)
+def test_a_bad_episode_changes_nothing(episode, error, message):
+    allowed = [[True, True], [True, False]]
+    agent = bk.learner("idps", bk.Family([coin(p, allowed=allowed) for p in (0, 1)]), episodes=3)
+    agent.choose()
+    before = plain(agent)
+    with pytest.raises(error, match=message):
+        agent.update(episode)
+    assert plain(agent) == before
+
+
+@pytest.mark.parametrize(
+    ("rewards", "message"),
+    [(None, "needs rewards="), ([math.nan], "finite"), ([7], "stage 0.*reward 7 under no")],
+)
+def test_bad_rewards(rewards, message):
+    with pytest.raises(bk.ModelError, match=message):
+        bk.learner("ps", coins(0.2, 0.8, observe_rewards=True)).update(tosses("HH", rewards))
+
+
+@pytest.mark.parametrize("row", [(0.5, 0.6), (1.5, -0.5), (math.nan, 1), (1.0,), (0, 0)])
+def test_weights_must_be_a_distribution(row):
+    agent = bk.learner(Fixed(row=row), coins(0.2, 0.8), episodes=3)
+    with pytest.raises(bk.ModelError, match=r"Fixed\.weights"):
+        agent.choose()
+    agent.update(tosses("HH"))
+    assert agent.episode == 0
+    with pytest.raises(bk.ModelError, match="distribution"):
+        bk.experiment(coins(0.2, 0.8), Fixed(row=row), episodes=1)
+
+
+@pytest.mark.parametrize("name", ["ps", "idps-ps"])
+def test_a_restored_agent_goes_on_alike(name):
+    family = coins(0.45, 0.55)
+    agent, twin = (bk.learner(name, family, episodes=30, seed=2**70) for _ in range(2))
+    bets = []
+    for episode in range(30):
+        twin = restore(twin.snapshot(), family)
+        twin.choose()
+        twin = restore(twin.snapshot(), family)
+        bets.append(agent.choose().start().act("H"))
+        assert twin.choose().start().act("H") == bets[-1]
+        for each in (agent, twin):
+            each.update(tosses("HH" if episode % 2 else "HT"))
+    assert plain(twin) == plain(agent)
+    assert set(bets) == {"h", "t"}
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [{"log_posterior": np.zeros(2)}, {"choice": 2}, {"settings": {"x": 1}}, {"episode": -1}],
+)
+def test_a_damaged_snapshot_is_refused(damage):
+    with pytest.raises(bk.ModelError):
+        restore(bk.learner("ps", coins(0.2, 0.8)).snapshot() | damage, coins(0.2, 0.8))
+
+
+def test_long_histories_merge_into_counts():
+    family, heads = bk.Family([coin(0.48, 150), coin(0.52, 150)]), np.arange(151)
+    joint = np.array([binom.pmf(heads, 150, p) for p in (0.48, 0.52)]) / 2
+    expected = (joint * np.log(2 * joint / joint.sum(axis=0))).sum()
+    assert bk.View.of(family, [0.5, 0.5]).information[0] == pytest.approx(expected, abs=1e-10)
+
+
+def test_a_truth_outside_the_prior_is_never_learnt():
+    result = bk.experiment(coins(0, 1, prior=[1, 0]), ["ps", "idps"], episodes=3, replications=2)
+    assert (result.regret[:, 1] == [2, 4, 6]).all()
+    assert result.bayes_regret("idps") == 0
+
+
+def test_a_group_that_is_ruled_out_keeps_a_uniform_belief():
+    family = bk.Family.hierarchy({"low": coins(0.1, 0.2, 0.3), "high": coins(0.9)})
+    view = bk.View.of(family, [0, 0, 0, 1])
+    for name in ("ps-ps", "idps-ps", "ps-idps", "idps-idps"):
+        assert bk.learner(name, family).learner.weights(view).tolist() == [[0, 0, 0, 1]]
+
+
+def test_the_bound_scales_with_the_span_of_rewards():
+    root = math.sqrt(40 * 4 * math.log(4))
+    repair = STUDIES["repair-bernoulli"].family
+    assert bk.regret_bound(repair, 40) == pytest.approx(5 * 4.5 * root)
+    family = bk.Family([coin(p, final_reward=[7, 0]) for p in (0.2, 0.4, 0.6, 0.8)])
+    assert bk.regret_bound(family, 40, "ps") == pytest.approx((2 + 7) * root)
+
+
+@pytest.mark.parametrize(
+    ("study", "learner"),
+    [
+        ("repair-hidden", "idps"),
+        ("pricing-poisson", "ps"),
+        ("repair-bernoulli", "greedy"),
+        ("repair-bernoulli", "ps-idps"),
+        ("repair-bernoulli", "idps-idps"),
+    ],
+)
+def test_no_bound_without_a_proof(study, learner):
+    assert bk.regret_bound(STUDIES[study].family, 10, learner) is None

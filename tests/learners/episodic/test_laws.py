@@ -1,0 +1,146 @@
+"""Laws of posteriors, information and regret, on generated families."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import beliefkit as bk
+from beliefkit import testing
+from beliefkit.learners.episodic.episodes import log_likelihood
+from beliefkit.learners.episodic.information import information_of
+from beliefkit.learners.episodic.policies import policy_table, solutions_of
+from beliefkit.learners.episodic.posterior import updated
+from beliefkit.learners.episodic.ratio import least_ratio, least_ratio_by_cvxpy
+from beliefkit.learners.registry import lookup
+from beliefkit.learners.task import Task
+from beliefkit.models import STUDIES
+
+families = st.one_of(
+    testing.families(extreme=False),
+    testing.families(extreme=False, terminal=True, staged=True),
+    testing.families(extreme=False, barred=True, terminal=True),
+)
+
+
+def seen_under(family, policy, truth):
+    chances = testing.histories(family.models[truth], policy, rewards=bool(family.observe_rewards))
+    return [(bk.Episode(**history._asdict()), chance) for history, chance in chances.items()]
+
+
+def policies_of(task):
+    return [solution.policy for solution in task.shared(solutions_of)]
+
+
+def ratio(weights, regret, information):
+    return (weights @ regret) ** 2 / (weights @ information)
+
+
+@given(families, st.randoms(use_true_random=True))
+def test_posterior_is_bayes_rule_in_any_order(family, random):
+    truth = random.randrange(len(family.models))
+    policies = policies_of(Task.of(family, "episodes"))
+    episodes = [
+        random.choice(seen_under(family, random.choice(policies), truth))[0] for _ in range(3)
+    ]
+    for order in (episodes, episodes[::-1]):
+        agent = bk.learner("ps", family)
+        for episode in order:
+            agent.update(episode)
+        assert agent.posterior == pytest.approx(testing.posterior(family, episodes), abs=1e-12)
+
+
+@given(families)
+def test_posterior_is_a_martingale_whose_entropy_drops_by_the_gain(family):
+    task, prior = Task.of(family, "episodes"), family.prior
+    mean, entropy = 0.0, 0.0
+    for truth, weight in enumerate(prior):
+        for episode, chance in seen_under(family, policies_of(task)[-1], truth):
+            after = np.exp(updated(np.log(prior), log_likelihood(task, episode)))
+            mean += weight * chance * after
+            entropy += weight * chance * testing.entropy(after)
+    assert mean == pytest.approx(prior, abs=1e-12)
+    gain = bk.View.of(family, prior).information[0, -1]
+    assert gain == pytest.approx(testing.entropy(prior) - entropy, abs=1e-10)
+
+
+@given(families, st.integers(0, 99))
+def test_tables_equal_brute_force(family, seed):
+    belief = np.random.default_rng(seed).dirichlet(np.full(len(family.models), 0.5))
+    view, policies = bk.View.of(family, belief), policies_of(Task.of(family, "episodes"))
+    gains = [testing.information_gain(family, policy, belief) for policy in policies]
+    assert view.information[0] == pytest.approx(gains, abs=1e-10)
+    assert 0 <= view.information.min() <= view.information.max() <= testing.entropy(belief) + 1e-15
+    values = [[testing.policy_value(model, each) for model in family.models] for each in policies]
+    np.testing.assert_allclose(view.values, values, atol=1e-10)
+    optimal = [testing.optimal_value(model) for model in family.models]
+    assert view.regret[0] == pytest.approx((optimal - np.array(values)) @ belief, abs=1e-10)
+
+
+@given(families)
+def test_idps_has_no_higher_ratio_than_ps_or_cvxpy(family):
+    view = bk.View.of(family, family.prior)
+    regret, information = view.regret[0], view.information[0]
+    ours = lookup("idps").weights(view)[0]
+    if regret.min() < 1e-9 or not information.any():
+        assert ours @ regret <= 2 * regret.min()
+        return
+    assert ratio(ours, regret, information) <= ratio(family.prior, regret, information) * (1 + 1e-9)
+    theirs = bk.IDPS(solver="cvxpy").weights(view)[0]
+    assert ratio(ours, regret, information) == pytest.approx(
+        ratio(theirs, regret, information), rel=1e-5
+    )
+
+
+def test_closed_form_equals_cvxpy_where_policies_must_be_mixed():
+    random = np.random.default_rng(0)
+    regret = random.uniform(0.1, 1, (60, 6))
+    information = regret**3 * random.uniform(0.5, 1, regret.shape) * (regret > 0.3)
+    ours, theirs = least_ratio(regret, information), least_ratio_by_cvxpy(regret, information)
+    assert set(np.count_nonzero(ours, axis=1)) == {1, 2}
+    for mine, other, *row in zip(ours, theirs, regret, information, strict=True):
+        assert ratio(mine, *row) == pytest.approx(ratio(other, *row), rel=1e-5)
+
+
+@pytest.mark.parametrize("scale", [1e-200, 1, 1e100])
+@pytest.mark.parametrize(
+    ("regret", "information", "weights"),
+    [
+        ((1, 4), (0, 1), (2 / 3, 1 / 3)),
+        ((3, 0), (5, 0), (0, 1)),
+        ((3, 2, 4), (0, 0, 0), (0, 1, 0)),
+        ((2, 2), (1, 3), (0, 1)),
+    ],
+)
+def test_closed_form_by_hand(regret, information, weights, scale):
+    found = least_ratio(scale * np.array([regret], float), np.array([information], float))
+    assert found[0] == pytest.approx(weights)
+
+
+@settings(max_examples=30)
+@given(testing.families(grouped=True, terminal=True))
+def test_regret_never_falls_and_stays_under_the_bound(family):
+    learners = ["ps", "idps", "ps-ps", "idps-ps", "ps-idps", "idps-idps", "greedy"]
+    result = bk.experiment(family, learners, episodes=6, replications=20)
+    assert (np.diff(result.regret, prepend=0) >= 0).all()
+    rounding = 1e-12 * np.abs(bk.View.of(family, family.prior).values).max()
+    for name in learners[:4]:
+        bound = bk.regret_bound(family, 6, name)
+        assert bound is None or result.bayes_regret(name) <= bound + rounding
+
+
+@given(testing.families(grouped=True), st.integers(0, 99))
+def test_ps_ps_has_the_distribution_of_ps(family, seed):
+    beliefs = np.random.default_rng(seed).dirichlet(np.ones(len(family.models)), 3)
+    beliefs = np.concatenate([beliefs, np.eye(len(family.models))])
+    assert lookup("ps-ps").weights(bk.View.of(family, beliefs)) == pytest.approx(beliefs)
+
+
+@pytest.mark.parametrize("name", ["repair-geometric", "pricing-hierarchical", "repair-hidden"])
+def test_sampled_gain_is_near_the_exact_one(name):
+    table = policy_table(Task.of(STUDIES[name].family, "episodes"))
+    exact, sampled = information_of(table), information_of(table, most_listed=0)
+    assert exact.is_exact
+    assert not sampled.is_exact
+    beliefs = np.random.default_rng(0).dirichlet(np.ones(6), 20)
+    np.testing.assert_allclose(sampled.gain(beliefs), exact.gain(beliefs), rtol=0.05)

@@ -1,0 +1,173 @@
+"""Experiments, their statistics, their executors, and the registry."""
+
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import beliefkit as bk
+from beliefkit.learners import registry
+from beliefkit.models import STUDIES
+
+FAMILY = STUDIES["repair-bernoulli"].family
+
+
+class EpsilonGreedy(bk.Strategy):
+    epsilon: bk.Probability = 0.1
+
+    def weights(self, view):
+        best = np.eye(view.regret.shape[1])[view.regret.argmin(axis=1)]
+        return (1 - self.epsilon) * best + self.epsilon * view.posterior
+
+
+@pytest.fixture(autouse=True)
+def own_registry(monkeypatch):
+    registry.learner_names()
+    monkeypatch.setattr(registry, "_LEARNERS", dict(registry._LEARNERS))
+
+
+@pytest.fixture(scope="module")
+def result():
+    return bk.experiment(FAMILY, ["ps", "idps"], episodes=10, replications=70, seed=3)
+
+
+def test_statistics_match_scipy(result):
+    ps, idps = result.regret[..., -1]
+    tests = stats.ttest_rel(idps, ps, axis=1, alternative="less")
+    *rows, overall = result.compare("idps", "ps")
+    assert [row["p_value"] for row in rows] == pytest.approx(tests.pvalue)
+    assert overall["difference"] == pytest.approx(idps.mean() - ps.mean())
+    assert overall["significant"]
+    assert not any(row["significant"] for row in result.compare("ps", "ps"))
+    assert result.standard_error[0, :, -1] == pytest.approx(stats.sem(ps, axis=1))
+    last = result.summary()[-1]
+    assert (last["learner"], last["regret"]) == ("idps", pytest.approx(idps.mean()))
+    assert last["standard_error"] == pytest.approx(np.linalg.norm(stats.sem(idps, axis=1)) / 4)
+
+
+def test_rows_are_tidy(result):
+    rows = result.rows()
+    assert [row["regret"] for row in rows] == result.regret.ravel().tolist()
+    assert list(rows[-1].values())[:4] == ["idps", result.candidates[-1], 69, 10]
+
+
+def test_workers_and_company_change_nothing(result):
+    counts = []
+    with ThreadPoolExecutor(3) as executor:
+        other = bk.experiment(
+            FAMILY, ["idps", "greedy", "ps"], episodes=10, replications=70, seed=3,
+            executor=executor, progress=lambda *count: counts.append(count),
+        )  # fmt: skip
+    assert (other.regret[[2, 0]] == result.regret).all()
+    assert counts[-1] == (840, 840)
+
+
+def test_learners_share_the_environment_and_seeds_differ():
+    learners = {"mine": EpsilonGreedy(epsilon=0), "ours": "greedy"}
+    one, two = (bk.experiment(FAMILY, learners, episodes=5, seed=seed) for seed in (0, 1))
+    assert (one.posterior[0] == one.posterior[1]).all()
+    assert (one.regret != two.regret).any()
+
+
+def test_a_registered_strategy_is_found_by_name():
+    bk.register("mine")(EpsilonGreedy)
+    learners = ["mine", EpsilonGreedy(epsilon=0.5)]
+    assert bk.experiment(FAMILY, learners, episodes=1).learners == ("mine", "mine(epsilon=0.5)")
+    saved = bk.learner(learners[1], FAMILY).snapshot()
+    assert registry.restore(saved, FAMILY).learner == learners[1]
+    with pytest.raises(bk.ModelError, match="'ps' is taken"):
+        bk.register("ps")(EpsilonGreedy)
+
+
+def test_an_installed_package_adds_learners(tmp_path, monkeypatch):
+    (tmp_path / "lazy_plugin.py").write_text(
+        "import beliefkit as bk\n"
+        "class First(bk.Strategy):\n"
+        "    def weights(self, view): return 0 * view.posterior + [1, 0, 0, 0]\n"
+    )
+    (info := tmp_path / "lazy_plugin-1.dist-info").mkdir()
+    (info / "METADATA").write_text("Name: lazy_plugin\nVersion: 1\n")
+    (info / "entry_points.txt").write_text(
+        "[beliefkit.learners]\nfirst = lazy_plugin:First\nbroken = lazy_plugin:Missing\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    assert "first" in registry.learner_names()
+    assert not bk.experiment(FAMILY, "first", episodes=2).regret[0, 0].any()
+    with pytest.raises(bk.ModelError, match="cannot load 'broken'"):
+        bk.learner("broken", FAMILY)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"learners": ["idsp"]}, "unknown learner 'idsp'.*idps"),
+        ({"learners": []}, "at least one"),
+        ({"learners": ["ps", "ps"]}, "listed twice"),
+        ({"learners": [EpsilonGreedy]}, r"EpsilonGreedy\(\)"),
+        ({"episodes": 0}, "episodes must be"),
+        ({"episodes": None}, "either episodes="),
+        ({"episodes": None, "steps": 9}, "ps takes episodes="),
+        ({"episodes": 10**12}, "limit"),
+        ({"replications": 2.5}, "replications must be"),
+        ({"seed": -1}, "seed must be"),
+        ({"family": FAMILY.models[0]}, "needs a Family"),
+    ],
+)
+def test_bad_requests(change, message):
+    with pytest.raises(bk.ModelError, match=message):
+        bk.experiment(**{"family": FAMILY, "learners": "ps", "episodes": 2} | change)
+
+
+NOTEBOOK = """
+import os, sys
+from enum import Enum
+from pathlib import Path
+from distributed import Client, LocalCluster
+import beliefkit as bk
+
+class Side(Enum):
+    HEADS = 0
+    TAILS = 1
+
+    def __reduce_ex__(self, protocol):
+        raise TypeError("a label was sent to a worker")
+
+class Coin(bk.MDP[Side, Side]):
+    heads: float = 0.5
+    horizon: int = 3
+    def initial(self): return Side.HEADS
+    def transition(self, state, action): return {Side.HEADS: self.heads, Side.TAILS: 1 - self.heads}
+    def transition_reward(self, state, action, next_state): return float(action is next_state)
+
+MAIN, MARKER = os.getpid(), Path(sys.argv[1])
+
+@bk.register("fatal")
+class Fatal(bk.Strategy):
+    def weights(self, view):
+        if os.getpid() != MAIN and view.episode == 5 and not MARKER.exists():
+            MARKER.touch()
+            os._exit(1)
+        return bk.IDPS().weights(view)
+
+def run(executor):
+    family = bk.Family.over(Coin(), heads=[0.4, 0.55, 0.6])
+    return bk.experiment(family, ["ps", "fatal"], episodes=9, replications=150, executor=executor)
+
+alone = run(None)
+options = dict(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None)
+with LocalCluster(**options, scheduler_kwargs={"dashboard_address": "127.0.0.1:0"}) as cluster:
+    with Client(cluster) as client:
+        shared = run(client.get_executor())
+assert MARKER.exists()
+assert alone.regret.any() and (alone.regret == shared.regret).all()
+"""
+
+
+def test_a_dask_cluster_that_loses_a_worker_gives_the_same_result(tmp_path):
+    pytest.importorskip("distributed")
+    command = [sys.executable, "-c", NOTEBOOK, tmp_path / "killed"]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path, timeout=240)
+    assert done.returncode == 0, done.stderr
