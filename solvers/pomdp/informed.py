@@ -1,0 +1,139 @@
+"""Upper bounds from telling the agent the state: at once (QMDP), or one step late (fast informed).
+
+Each gives action values [place, action]. The optimum at a belief is at most the largest entry of
+`belief @ values`, however early the clock stops the work.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from beliefkit.framework.arrays import Floats, Rows
+from beliefkit.framework.kernels import Alarm, has_rung, kernel
+from beliefkit.solvers.pomdp.dynamics import (
+    Dynamics,
+    Outcomes,
+    room_for_outcomes,
+    split,
+    value_range,
+)
+from beliefkit.solvers.pomdp.fixed_point import settle
+from beliefkit.solvers.problem import Clock, Problem
+from beliefkit.solvers.registry import methods
+
+
+def fully_observed_values(problem: Problem, dynamics: Dynamics) -> Floats:
+    """Q(s, a) = r(s, a) + discount Σ_s' T(s' | s, a) max_a' Q(s', a')."""
+    model, states, layers = problem.model, dynamics.states, len(dynamics.following)
+    reward = dynamics.reward.reshape(layers, states, -1)
+    moves = [table.transition.matrix(states) for table in model.tables]
+
+    def backup(values: Floats, layer: int = 0) -> Floats:
+        future = (moves[layer * model.staged] @ values).reshape(states, -1)
+        return np.asarray(reward[layer] + dynamics.discount * future)
+
+    def sweep(values: Floats) -> Floats:
+        change = backup(values).max(axis=1) - values
+        values += change
+        return np.asarray(change)
+
+    if problem.criterion.kind == "total":
+        return backup(_fully_observed_total(problem))
+    ceiling = value_range(dynamics)[1]
+    if problem.criterion.kind == "discounted":
+        accuracy = (1 - dynamics.discount) * fine_accuracy(problem)
+        values, rise, _ = settle(sweep, np.zeros(states), accuracy, problem.clock, 5000)
+        return backup(np.minimum(values + rise / (1 - dynamics.discount), ceiling))
+    result = reward + dynamics.discount * np.append(ceiling[1:], 0)[:, None, None]
+    for layer in reversed(range(layers - 1)):
+        if problem.clock.expired():
+            break
+        result[layer] = backup(result[layer + 1].max(axis=1), layer)
+    return result.reshape(dynamics.reward.shape)
+
+
+def _fully_observed_total(problem: Problem) -> Floats:
+    """The MDP solver also refuses, by name, states whose total reward is unbounded."""
+    (auto,) = (m for m in methods("mdp") if m.name == "auto" and "total" in m.criteria)
+    bounds = auto.run(replace(problem, history=[], tolerance=fine_accuracy(problem))).bounds
+    return np.asarray(bounds.upper[0])
+
+
+def fast_informed_values(problem: Problem, dynamics: Dynamics) -> Floats:
+    """Q(s, a) = r(s, a) + discount Σ_o max_a' Σ_s' P(s', o | s, a) Q(s', a')."""
+    known = fully_observed_values(problem, dynamics)
+    certain, room = certainties(len(known)), room_for_outcomes(dynamics)
+    alarm = problem.clock.alarm()
+
+    def sweep(values: Floats) -> Floats:
+        return _informed_sweep(dynamics, certain, values.reshape(known.shape), room, alarm).ravel()
+
+    accuracy = fine_accuracy(problem)
+    values = tightened(dynamics, sweep, known.ravel(), accuracy, problem.clock, 2000)
+    return values.reshape(known.shape)
+
+
+def fine_accuracy(problem: Problem) -> float:
+    """An error too small to matter beside the tolerance."""
+    return max(1e-2 * problem.accepted_gap(0, 0), 1e-13 * problem.typical_reward)
+
+
+def certainties(places: int) -> Rows:
+    """The belief that is sure of each place: the corners of the simplex."""
+    return Rows(
+        np.arange(places + 1, dtype=np.int32), np.arange(places, dtype=np.int32), np.ones(places)
+    )
+
+
+def tightened(
+    dynamics: Dynamics,
+    sweep: Callable[[Floats], Floats],
+    upper: Floats,
+    accuracy: float,
+    clock: Clock,
+    most_steps: int,
+) -> Floats:
+    """Upper bounds moved towards the fixed point of `sweep`, a relaxed Bellman update."""
+    if dynamics.following[-1] < 0:
+        values = upper.copy()
+        sweep(values)
+    elif dynamics.discount < 1:
+        patience = 1 - dynamics.discount
+        values, rise, _ = settle(sweep, upper, accuracy * patience, clock, most_steps)
+        values = values + rise / patience
+    elif not np.isfinite(upper).all():
+        return upper
+    else:
+        # From above, a cycle that costs nothing would hold its value up for ever. From zero the
+        # iterates bound what ever longer runs earn, so they bound the total once none rises.
+        values, rise, _ = settle(sweep, np.minimum(upper, 0), 0, clock, 10 * most_steps, False)
+        if rise > 0:
+            values = settle(sweep, upper, 0, clock, most_steps, False).values
+    return np.minimum(upper, values)
+
+
+@kernel
+def _informed_sweep(
+    dynamics: Dynamics, certain: Rows, values: Floats, outcomes: Outcomes, alarm: Alarm
+) -> Floats:
+    joint, actions = outcomes.joint, values.shape[1]
+    change = np.zeros(values.shape)
+    for place in range(len(values) - 1, -1, -1):
+        if has_rung(alarm):
+            break
+        for action in range(actions):
+            value = split(dynamics, certain, place, action, outcomes)
+            for seen in range(dynamics.observations):
+                if joint.first[seen] == joint.first[seen + 1]:
+                    continue
+                best = -np.inf
+                for following in range(actions):
+                    total = 0.0
+                    for entry in range(joint.first[seen], joint.first[seen + 1]):
+                        total += joint.weight[entry] * values[joint.column[entry], following]
+                    best = max(best, total)
+                value += dynamics.discount * best
+            change[place, action] = value - values[place, action]
+            values[place, action] = value
+    return change
