@@ -1,0 +1,128 @@
+"""Backward induction over a finite horizon."""
+
+import numpy as np
+
+from beliefkit.framework.arrays import Floats, Indices
+from beliefkit.framework.errors import ModelError
+from beliefkit.framework.kernels import kernel
+from beliefkit.framework.policies.states import StatePolicy
+from beliefkit.framework.tabular import Tabular
+from beliefkit.solvers.bounds import StateBounds
+from beliefkit.solvers.mdp.bellman import (
+    ENTRIES_WORTH_SHARING,
+    Bellman,
+    Choices,
+    Memory,
+    back_up,
+    movement,
+)
+from beliefkit.solvers.problem import Problem
+from beliefkit.solvers.registry import solver
+from beliefkit.solvers.solution import Solution
+
+MOST_DECISIONS = 10**9  # stages times states, at 12 bytes each
+SECONDS_TO_BOUND_A_DECISION = 5e-9
+ENTRIES_BETWEEN_CLOCK_READS = 2_000_000
+
+
+@solver("auto", "mdp", ["finite"])
+@solver("backward-induction", "mdp", ["finite"])
+def backward_induction(problem: Problem) -> Solution:
+    model, horizon = problem.model, problem.criterion.horizon or 0
+    states = len(model.states)
+    if horizon * states > MOST_DECISIONS:
+        raise ModelError(
+            f"a policy for {horizon:,} stages of {states:,} states is too large to store: the "
+            f"limit is {MOST_DECISIONS:,} decisions; use a discount or average reward instead"
+        )
+    values = np.empty((horizon + 1, states))
+    choice = np.empty((horizon, states), np.int32)
+    values[horizon] = model.final_reward
+    unsolved = _induct(problem, values, choice)
+    lower, upper = _extrapolate(problem, values, choice, unsolved) if unsolved else (values, values)
+    if model.is_cut:
+        lower, upper = _forget_unexplored(model, lower, upper)
+    policy = StatePolicy(model, problem.criterion, choice)
+    return problem.solution("backward-induction", policy, StateBounds(lower[:-1], upper[:-1]))
+
+
+def _induct(problem: Problem, values: Floats, choice: Indices) -> int:
+    """Fill in stages from the last, and say how many there was no time for."""
+    model, typical = problem.model, problem.typical_reward
+    stage, states = choice.shape
+    bellman = None
+    while stage:
+        table = model.table(stage - 1)
+        if bellman is None or model.staged:
+            bellman = Bellman(
+                Choices.of(table), problem.criterion.discount, share_rows=not model.staged
+            )
+        entries = len(table.transition.column)
+        if model.staged or entries > ENTRIES_WORTH_SHARING:
+            stage -= 1
+            bellman.backup(values[stage + 1], values[stage], choice[stage], typical)
+        else:
+            end, stage = stage, max(0, stage - ENTRIES_BETWEEN_CLOCK_READS // entries)
+            layers = values[stage : end + 1], choice[stage:end]
+            _induct_small(bellman.choices, bellman.memory, bellman.discount, typical, *layers)
+        if problem.clock.remaining() <= stage * states * SECONDS_TO_BOUND_A_DECISION:
+            break
+    return stage
+
+
+@kernel
+def _induct_small(
+    choices: Choices,
+    memory: Memory,
+    discount: float,
+    typical: float,
+    values: Floats,
+    choice: Indices,
+) -> None:
+    states = values.shape[1]
+    previous = np.empty(states)
+    for stage in range(len(choice) - 1, -1, -1):
+        later, now = values[stage + 1], values[stage]
+        _, floor = movement(later, previous, typical)
+        everything, begin = np.float64(np.inf), np.int64(0)
+        back_up(
+            choices, memory, later, discount, everything, floor, begin, states, now, choice[stage]
+        )
+
+
+def _extrapolate(
+    problem: Problem, values: Floats, choice: Indices, unsolved: int
+) -> tuple[Floats, Floats]:
+    """A policy and bounds for the stages that there was no time to solve."""
+    model, discount = problem.model, problem.criterion.discount
+    lower, upper = values, np.empty_like(values)
+    upper[unsolved:] = values[unsolved:]
+    if model.staged:
+        for stage in reversed(range(unsolved)):
+            table = model.table(stage)
+            first = table.first_pair[:-1]
+            choice[stage] = table.action[first]
+            lower[stage] = table.reward[first] + discount * lower[stage + 1].min()
+            upper[stage] = table.reward.max() + discount * upper[stage + 1].max()
+        return lower, upper
+    # Repeating the last rule, each further stage adds between the last's least and most.
+    change = values[unsolved] - values[unsolved + 1]
+    weight = np.cumsum(discount ** np.arange(1.0, unsolved + 1))[::-1, None]
+    choice[:unsolved] = choice[unsolved]
+    np.add(upper[unsolved], weight * change.min(), out=lower[:unsolved])
+    np.add(upper[unsolved], weight * change.max(), out=upper[:unsolved])
+    return lower, upper
+
+
+def _forget_unexplored(model: Tabular, lower: Floats, upper: Floats) -> tuple[Floats, Floats]:
+    """Nothing is known of a state that can act beyond where the compiler stopped."""
+    upper = upper.copy()
+    unknown = np.zeros(len(model.states), bool)
+    for stage in reversed(range(len(lower) - 1)):
+        table = model.table(stage)
+        entries = table.transition.first[table.first_pair[:-1]]
+        unknown = np.logical_or.reduceat(unknown[table.transition.column], entries)
+        if table.unexplored is not None:
+            unknown |= table.unexplored
+        lower[stage, unknown], upper[stage, unknown] = -np.inf, np.inf
+    return lower, upper

@@ -1,0 +1,95 @@
+import numpy as np
+import pytest
+from scipy import sparse
+
+from beliefkit.framework.arrays import Rows
+from beliefkit.framework.criterion import Criterion
+from beliefkit.solvers.mdp.chains import Chain, chain_values
+from beliefkit.solvers.problem import Clock
+
+AVERAGE, TOTAL = Criterion(average=True), Criterion()
+
+
+def random_chain(states, successors, seed=0):
+    rng = np.random.default_rng(seed)
+    rows = np.repeat(np.arange(states), successors)
+    weights = rng.dirichlet(np.ones(successors), states).ravel()
+    columns = rng.integers(states, size=len(rows))
+    return sparse.csr_array((weights, (rows, columns)), shape=(states, states))
+
+
+def walk(states, up):
+    """A walk on a line that stays put at its ends."""
+    here = np.arange(states)
+    up = np.broadcast_to(up, states)
+    there = np.r_[np.minimum(here + 1, states - 1), np.maximum(here - 1, 0)]
+    return sparse.csr_array((np.r_[up, 1 - up], (np.r_[here, here], there)))
+
+
+def shuffled(matrix, *vectors):
+    order = np.random.default_rng(1).permutation(matrix.shape[0])
+    return Rows.of(matrix[order][:, order]), *(vector[order] for vector in vectors)
+
+
+@pytest.mark.parametrize("states", [2, 50, 20_000])
+@pytest.mark.parametrize("discount", [0.0, 0.9, 0.9999])
+def test_discounted_values_are_those_planted(states, discount):
+    matrix, values = random_chain(states, 3), np.random.default_rng(2).uniform(1, 2, states)
+    reward = values - discount * (matrix @ values)
+    found = chain_values(Rows.of(matrix), reward, Criterion(discount=discount))
+    np.testing.assert_allclose(found, values, rtol=1e-11)
+
+
+@pytest.mark.parametrize(
+    "matrix",
+    [random_chain(20_000, 2), walk(3000, 0.5), walk(3000, 0.9), walk(3000, 0.1), walk(4, 0.3)],
+)
+def test_gain_and_bias_are_those_planted(matrix):
+    bias = np.random.default_rng(3).random(matrix.shape[0])
+    rows, reward, bias = shuffled(matrix, 0.7 + bias - matrix @ bias, bias)
+    gain, found = Chain(rows, np.arange(len(bias), dtype=np.int32), Clock()).gain_and_bias(reward)
+    np.testing.assert_allclose(gain, 0.7, rtol=1e-12)
+    assert np.ptp(found - bias) < 1e-9
+
+
+def test_gain_of_a_walk_with_a_shallow_and_a_deep_well():
+    up = np.r_[np.full(20, 0.01), np.full(2000, 0.7), np.full(2000, 0.3)]
+    log_share = np.r_[0, np.cumsum(np.log(up[:-1] / (1 - up[1:])))]
+    share, reward = np.exp(log_share - log_share.max()), np.arange(len(up), dtype=float)
+    gain = chain_values(Rows.of(walk(len(up), up)), reward, AVERAGE)
+    np.testing.assert_allclose(gain, share @ reward / share.sum(), rtol=1e-10)
+
+
+def test_gain_of_periodic_and_separate_classes():
+    matrix = [[0, 1, 0, 0], [1, 0, 0, 0], [0, 0, 1, 0], [0.1, 0, 0.3, 0.6]]
+    gain = chain_values(Rows.of(np.array(matrix)), np.array([1.0, 3, 10, 99]), AVERAGE)
+    np.testing.assert_allclose(gain, [2, 2, 10, 8])
+
+
+def test_total_of_a_gamblers_ruin():
+    matrix, here = walk(2001, 0.5).tolil(), np.arange(2001.0)
+    matrix[0, :2], matrix[-1, -2:] = [1, 0], [0, 1]
+    steps = here * (2000 - here)
+    rows, reward, steps = shuffled(matrix.tocsr(), 1.0 * (steps > 0), steps)
+    np.testing.assert_allclose(chain_values(rows, reward, TOTAL), steps, rtol=1e-11)
+
+
+def test_totals_that_never_settle():
+    matrix = np.eye(8)[[0, 1, 3, 2, 4, 0, 4, 0]]
+    matrix[7, :2] = 0.5
+    total = chain_values(Rows.of(matrix), np.array([1.0, -1, 1, -1, 0, -5, 7, 0]), TOTAL)
+    np.testing.assert_equal(total, [np.inf, -np.inf, np.nan, np.nan, 0, np.inf, 7, np.nan])
+
+
+def test_a_rare_exit_is_exact():
+    matrix = np.array([[0, 1 - 1e-15, 1e-15], [1, 0, 0], [0, 0, 1]])
+    total = chain_values(Rows.of(matrix), np.array([1.0, 0, 0]), TOTAL)
+    np.testing.assert_allclose(total, [1e15, 1e15, 0], rtol=1e-12)
+
+
+def test_a_penalty_elsewhere_disturbs_nothing():
+    matrix = sparse.block_diag([random_chain(2000, 3), random_chain(2000, 3, seed=1)], "csr")
+    values = np.random.default_rng(4).uniform(1, 2, 4000) * np.repeat([1, -1e12], 2000)
+    reward = values - 0.9 * (matrix @ values)
+    found = chain_values(Rows.of(matrix), reward, Criterion(discount=0.9))
+    np.testing.assert_allclose(found, values, rtol=1e-11)
