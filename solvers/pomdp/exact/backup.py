@@ -80,7 +80,10 @@ def _project(
             reached = transition.column[move]
             row = action * states + reached
             for sign in range(emission.first[row], emission.first[row + 1]):
-                seen, chance = emission.column[sign], transition.weight[move] * emission.weight[sign]
+                seen, chance = (
+                    emission.column[sign],
+                    transition.weight[move] * emission.weight[sign],
+                )
                 for j in range(count):
                     projections[seen, state, j] += chance * future[reached, j]
     return projections

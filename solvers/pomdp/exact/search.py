@@ -1,0 +1,131 @@
+"""The exact value of the start belief over a finite horizon, by searching forward from it."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from beliefkit.framework.arrays import Floats, Indices, owners, starts
+from beliefkit.framework.kernels import kernel
+from beliefkit.framework.policies.vectors import GraphPolicy
+from beliefkit.solvers.bounds import Envelope, EnvelopeBounds
+from beliefkit.solvers.pomdp.cells import whole_layers
+from beliefkit.solvers.pomdp.controller import Controller, evaluated
+from beliefkit.solvers.pomdp.dynamics import (
+    Dynamics,
+    Outcomes,
+    belief_row,
+    dynamics_of,
+    room_for_outcomes,
+)
+from beliefkit.solvers.pomdp.exact.budget import MOST_VALUES, Budget, by_layer, within_limits
+from beliefkit.solvers.pomdp.exact.reachable import (
+    Tree,
+    expand,
+    explore,
+    is_full,
+    new_path,
+    new_tree,
+    node_of,
+)
+from beliefkit.solvers.pomdp.informed import fast_informed_values
+from beliefkit.solvers.problem import Clock, Problem
+from beliefkit.solvers.registry import solver
+from beliefkit.solvers.solution import Solution
+
+
+@solver("search", "pomdp", ["finite"])
+def solve_by_search(problem: Problem) -> Solution:
+    """Bounds that meet at the start belief, and are true but looser at any other."""
+    return within_limits(problem, "search", _search)
+
+
+def try_search(problem: Problem, clock: Clock) -> Solution | None:
+    """The solution, or None as soon as it is clear that it will not be found in time."""
+    return _search(problem, Budget(clock, hasty=True))
+
+
+def _search(problem: Problem, budget: Budget) -> Solution | None:
+    model, dynamics = problem.model, dynamics_of(problem)
+    horizon, states = len(dynamics.following), dynamics.states
+    ceiling = fast_informed_values(replace(problem, clock=budget.clock), dynamics)
+    tree, outcomes = new_tree(ceiling, states), room_for_outcomes(dynamics)
+    path = new_path(horizon, len(model.actions), dynamics.observations)
+    start, depth = belief_row(model.start), 0
+    while depth < horizon:
+        # Starting at later stages first shows how fast the work grows.
+        depth = min(depth + 1 + depth // 8, horizon) if budget.hasty else horizon
+        if is_full(tree, outcomes):
+            return None
+        root = node_of(
+            tree, start._replace(column=start.column + (horizon - depth) * states), 0, 1.0
+        )
+        solved = explore(dynamics, tree, path, outcomes, root, budget.clock.alarm())
+        if not (solved and budget.allows(depth, horizon)):
+            return None
+    if (graph := _policy_graph(dynamics, tree, outcomes, root, budget.clock)) is None:
+        return None
+    first, action, successor = graph
+    unknown = Controller(owners(first), action, successor, np.zeros((len(action), states)))
+    vectors = evaluated(dynamics, whole_layers(dynamics), unknown, 0.0, budget.clock)
+    if budget.clock.expired():
+        return None
+    policy = GraphPolicy(model, problem.criterion, first, vectors, action, successor)
+    bounds = EnvelopeBounds(Envelope(first, vectors), by_layer(ceiling, states), np.zeros(horizon))
+    at_start = (bounds.lower.at(model.start, 0), tree.value[root])
+    return problem.solution("search", policy, bounds, at_start=at_start)
+
+
+def _policy_graph(
+    dynamics: Dynamics, tree: Tree, outcomes: Outcomes, root: int, clock: Clock
+) -> tuple[Indices, Indices, Indices] | None:
+    """Where each layer starts, actions and edges, with one node for beliefs of the same plan."""
+    nodes, layers, size = np.array([root], np.int32), [], 0
+    for _ in dynamics.following:
+        size += len(nodes) * (1 + dynamics.observations)
+        if size > MOST_VALUES or clock.expired():
+            return None
+        plans = np.empty((len(nodes), 1 + dynamics.observations), np.int32)  # action, children
+        if not _follow(dynamics, tree, outcomes, nodes, plans, np.empty(dynamics.observations)):
+            return None
+        nodes, places = np.unique(plans[:, 1:].ravel(), return_inverse=True)
+        plans[:, 1:] = places.reshape(len(plans), -1)
+        layers.append(plans)
+    merged = np.zeros(1, np.intp)
+    for layer, plans in reversed(list(enumerate(layers))):
+        plans[:, 1:] = merged[plans[:, 1:]]
+        whole_rows = plans.view(f"V{plans[0].nbytes}").ravel()
+        _, distinct, merged = np.unique(whole_rows, return_index=True, return_inverse=True)
+        layers[layer] = plans[distinct]
+    first = starts([len(plans) for plans in layers])
+    if int(first[-1]) * dynamics.states > MOST_VALUES:
+        return None
+    plans = np.concatenate(layers)
+    successor = plans[:, 1:] + first[owners(first) + 1, None]
+    successor[first[-2] :] = -1
+    return first, plans[:, 0].copy(), successor
+
+
+@kernel(_nrt=False)
+def _follow(
+    dynamics: Dynamics,
+    tree: Tree,
+    outcomes: Outcomes,
+    nodes: Indices,
+    plans: Indices,
+    chance: Floats,
+) -> bool:
+    """Fill in each node's plan. An impossible observation is treated as the likeliest one."""
+    for i in range(len(nodes)):
+        if is_full(tree, outcomes):
+            return False
+        node, child = np.int64(nodes[i]), plans[i, 1:]
+        plans[i, 0] = action = np.int64(tree.choice[node])
+        expand(dynamics, tree, outcomes, node, action, child, chance, np.bool_(True))
+        likeliest = 0
+        for seen in range(len(child)):
+            if chance[seen] > chance[likeliest]:
+                likeliest = seen
+        for seen in range(len(child)):
+            if child[seen] < 0:
+                child[seen] = child[likeliest]
+    return True
