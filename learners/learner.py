@@ -41,7 +41,9 @@ Player: TypeAlias = Callable[[Batch], Record]
 class Learner(BaseModel, ABC):
     """An algorithm and its settings, which are validated, frozen pydantic fields."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", validate_default=True)
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", validate_default=True, ser_json_inf_nan="strings"
+    )
 
     unit: ClassVar[Unit] = "episodes"
 

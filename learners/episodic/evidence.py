@@ -181,14 +181,23 @@ def log_likelihoods(evidence: Evidence, outcomes: Indices) -> Floats:
         for step in range(outcomes.shape[1]):
             advance(evidence, outcomes[episode, step], before, after)
             before, after = after, before
-            ended = step + 1 == outcomes.shape[1]
-            for candidate in range(candidates):
-                total = 0.0
-                for place in range(candidate * hidden, (candidate + 1) * hidden):
-                    total += before[np.uint32(place)]
-                # Logarithms are dear, so take one only when underflow comes into sight.
-                if ended or 0 < total < 1e-30:
-                    logs[episode, candidate] += np.log(total)
-                    for place in range(candidate * hidden, (candidate + 1) * hidden):
-                        before[place] /= total
+            fading = False
+            for place in range(len(before)):
+                fading |= (before[place] > 0) & (before[place] < 1e-50)
+            # Logarithms are dear, so they wait for the end, or until underflow comes into sight.
+            if fading or step + 1 == outcomes.shape[1]:
+                _rescale(before, hidden, logs[episode])
     return logs
+
+
+@kernel(inline="always")
+def _rescale(filters: Floats, hidden: int, logs: Floats) -> None:
+    """Move each candidate's total from its filter into its log-likelihood."""
+    for candidate in range(len(logs)):
+        total = 0.0
+        for place in range(candidate * hidden, (candidate + 1) * hidden):
+            total += filters[place]
+        logs[candidate] += np.log(total)
+        if total > 0:
+            for place in range(candidate * hidden, (candidate + 1) * hidden):
+                filters[place] /= total

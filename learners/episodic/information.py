@@ -17,6 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from beliefkit.framework.arrays import Floats, Indices
+from beliefkit.framework.errors import ModelError
 from beliefkit.framework.kernels import in_parallel
 from beliefkit.learners.episodic.histories import (
     Histories,
@@ -30,6 +31,7 @@ from beliefkit.learners.episodic.posterior import entropy, times_log
 MOST_LISTED = 50_000  # histories of one policy
 MOST_SAMPLED = 10_000
 MOST_LIKELIHOODS = 40_000_000  # in the whole table, which one decision reads once
+LIMIT = 250_000_000  # that table may grow so far to keep one history of each candidate
 BLOCK = 256  # histories at a time, to stay in cache
 ROUNDING = 1e-13
 
@@ -71,6 +73,12 @@ def information_of(
     listed = in_parallel(partial(every_history, table, min(most_listed, room)), range(count))
     exact = {index: histories for index, histories in enumerate(listed) if histories is not None}
     rest = [index for index in range(count) if index not in exact]
+    if len(rest) * candidates**2 > LIMIT:
+        raise ModelError(
+            f"the information gain of {len(rest):,} different policies among {candidates:,} "
+            f"candidates needs more than {LIMIT:,} likelihoods; use fewer candidates, "
+            f"or a learner that does without it, such as 'ps' or 'greedy'"
+        )
     each = max(min(most_sampled, room) // candidates, 1)
     blocks = list(_shared_blocks(exact)) if exact else []
     samples = in_parallel(partial(sampled_histories, table, each), rest)

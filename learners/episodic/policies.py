@@ -129,7 +129,7 @@ def _values(task: Task, controllers: Controllers, candidate: int) -> Floats:
     return _evaluate(evidence, controllers, candidate, reward, final, float(model.discount))
 
 
-@kernel(fastmath={"reassoc", "contract"})
+@kernel
 def _evaluate(
     evidence: Evidence,
     controllers: Controllers,

@@ -13,30 +13,29 @@ def least_ratio(regret: Floats, information: Floats) -> Floats:
 
 @kernel
 def _best_pairs(regret: Floats, information: Floats) -> Floats:
-    """Two policies always suffice, and on each pair the ratio has one stationary point."""
+    """Walk from the least regret to ever more information, each time at the lowest price.
+
+    That path holds the optimum, and the ratio is convex along it. Between two policies its
+    stationary point has a closed form, so the walk stops on the first leg that does not pass it.
+    """
     weights = np.zeros(regret.shape)
     for run in range(len(regret)):
         loss, gain = regret[run], information[run]
-        safe = 0
+        low = 0
         for policy in range(len(loss)):
-            if loss[policy] < loss[safe]:
-                safe = policy
-        # Roots of ratios are compared, since the square of a tiny regret would underflow.
-        least = loss[safe] / np.sqrt(gain[safe]) if loss[safe] > 0 else 0.0
-        bold, share = safe, 0.0
-        for low in range(len(loss)):
-            if loss[low] < least * np.sqrt(gain[low]):
-                least, safe, bold, share = loss[low] / np.sqrt(gain[low]), low, low, 0.0
-            for high in range(len(loss)):
-                more_loss, more_gain = loss[high] - loss[low], gain[high] - gain[low]
-                if more_loss > 0 and more_gain > 0:
-                    mix = loss[low] / more_loss - 2 * gain[low] / more_gain
-                    if 0 < mix < 1:
-                        root = (loss[low] + mix * more_loss) / np.sqrt(gain[low] + mix * more_gain)
-                        if root < least:
-                            least, safe, bold, share = root, low, high, mix
-        weights[run, safe] += 1 - share
-        weights[run, bold] += share
+            if loss[policy] < loss[low]:
+                low = policy
+        high, share = low, 1.0
+        while share == 1 and loss[high] > 0:
+            low, price, share = high, np.inf, 0.0
+            for policy in range(len(loss)):
+                more_loss, more_gain = loss[policy] - loss[low], gain[policy] - gain[low]
+                if more_gain > 0 and more_loss < price * more_gain:
+                    high, price = policy, more_loss / more_gain
+                    best = loss[low] / more_loss - 2 * gain[low] / more_gain
+                    share = min(max(best, 0.0), 1.0) if more_loss > 0 else 1.0
+        weights[run, low] += 1 - share
+        weights[run, high] += share
     return weights
 
 

@@ -3,13 +3,15 @@
 from typing import ClassVar, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from beliefkit.framework.arrays import Floats
 from beliefkit.learners.episodic.posterior import normalised
 from beliefkit.learners.episodic.ratio import least_ratio, least_ratio_by_cvxpy
-from beliefkit.learners.episodic.strategy import Strategy
+from beliefkit.learners.episodic.strategy import Strategy, StrategyAgent
 from beliefkit.learners.episodic.view import View
 from beliefkit.learners.registry import register
+from beliefkit.learners.task import Task
 
 
 @register("ps")
@@ -39,6 +41,10 @@ class IDPS(Strategy):
     def weights(self, view: View) -> Floats:
         return self.minimise(view.regret, view.information)
 
+    def agent(self, task: Task, seed: int) -> StrategyAgent:
+        self.minimise(np.ones((1, 1)), np.ones((1, 1)))  # so the first decision loads no code
+        return super().agent(task, seed)
+
     def minimise(self, regret: Floats, information: Floats) -> Floats:
         return (least_ratio_by_cvxpy if self.solver == "cvxpy" else least_ratio)(
             regret, information
@@ -64,7 +70,7 @@ class Hierarchical(IDPS):
             across = self.minimise(regret @ members, information @ members)
         return np.asarray(across[:, group] * within)
 
-    def _within(self, view: View, policies: np.ndarray) -> Floats:
+    def _within(self, view: View, policies: NDArray[np.intp]) -> Floats:
         if self.lower == "idps":
             return self.minimise(view.regret[:, policies], view.information[:, policies])
         uniform = -np.log(len(policies))  # for a group that has been ruled out

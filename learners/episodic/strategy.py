@@ -33,7 +33,7 @@ class Strategy(Learner):
         """[run, policy]: for each run, the distribution that its next policy is drawn from."""
 
     def player(self, task: Task) -> Player:
-        return partial(_play, self, self._analyse(task), len(task.times))
+        return partial(play_strategy, self, self._analyse(task), len(task.times))
 
     def agent(self, task: Task, seed: int) -> "StrategyAgent":
         return StrategyAgent(self, task, self._analyse(task), seed)
@@ -68,13 +68,13 @@ def checked_weights(strategy: Strategy, view: View) -> Floats:
     return np.maximum(weights, 0.0)
 
 
-def _draw_policies(strategy: Strategy, view: View, generator: np.random.Generator) -> Indices:
+def draw_policies(strategy: Strategy, view: View, generator: np.random.Generator) -> Indices:
     cumulative = checked_weights(strategy, view).cumsum(axis=1)
     point = generator.random((len(cumulative), 1)) * cumulative[:, -1:]
     return np.asarray((cumulative[:, :-1] <= point).sum(axis=1))
 
 
-def _play(strategy: Strategy, analysis: Analysis, episodes: int, batch: Batch) -> Record:
+def play_strategy(strategy: Strategy, analysis: Analysis, episodes: int, batch: Batch) -> Record:
     table, runs = analysis.table, np.arange(len(batch.truth))
     environment = Environment(table.evidence, batch.truth, batch.generator(ENVIRONMENT))
     choices = batch.generator(CHOICES)
@@ -82,7 +82,7 @@ def _play(strategy: Strategy, analysis: Analysis, episodes: int, batch: Batch) -
     regret, log_truth = np.empty((2, len(runs), episodes))
     for episode in range(episodes):
         view = View(analysis, log_posterior, episode, episodes - episode)
-        policy = _draw_policies(strategy, view, choices)
+        policy = draw_policies(strategy, view, choices)
         outcomes = table.play(table.controller[policy], environment)
         log_posterior = updated(log_posterior, log_likelihoods(table.evidence, outcomes))
         regret[:, episode] = table.regret[policy, batch.truth]
@@ -107,7 +107,7 @@ class StrategyAgent(EpisodicAgent):
     def _decide(self) -> Any:
         if self._choice[0] != self.episode:
             generator = np.random.default_rng([self.episode, self._seed])
-            self._choice = self.episode, int(_draw_policies(self.learner, self.view, generator)[0])
+            self._choice = self.episode, int(draw_policies(self.learner, self.view, generator)[0])
         return self.task.shared(solutions_of)[self._choice[1]].policy
 
     def progress(self) -> dict[str, Any]:

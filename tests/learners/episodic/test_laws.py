@@ -95,7 +95,8 @@ def test_idps_has_no_higher_ratio_than_ps_or_cvxpy(family):
 def test_closed_form_equals_cvxpy_where_policies_must_be_mixed():
     random = np.random.default_rng(0)
     regret = random.uniform(0.1, 1, (60, 6))
-    information = regret**3 * random.uniform(0.5, 1, regret.shape) * (regret > 0.3)
+    information = regret ** random.uniform(1, 4, (60, 1)) * (random.random((60, 6)) + 0.5)
+    information[::2] *= regret[::2] > 0.3
     ours, theirs = least_ratio(regret, information), least_ratio_by_cvxpy(regret, information)
     assert set(np.count_nonzero(ours, axis=1)) == {1, 2}
     for mine, other, *row in zip(ours, theirs, regret, information, strict=True):
