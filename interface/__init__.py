@@ -36,6 +36,9 @@ from beliefkit.learners.learner import Learner as Learner
 from beliefkit.learners.registry import learner as learner
 from beliefkit.learners.registry import register as register
 from beliefkit.learners.result import Result as Result
+from beliefkit.pictures.dot import to_dot as to_dot
+from beliefkit.saving.storage import load as load
+from beliefkit.saving.storage import save as save
 from beliefkit.solvers.evaluation.evaluate import evaluate as evaluate
 from beliefkit.solvers.problem import AtMost as AtMost
 from beliefkit.solvers.solution import Solution as Solution

@@ -1,0 +1,1 @@
+"""Saving solutions and learners, and loading them for the same model."""

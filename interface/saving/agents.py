@@ -1,0 +1,82 @@
+"""A learner in the field as a saved document."""
+
+import copy
+from typing import Any
+
+import numpy as np
+
+from beliefkit.framework.arrays import Rows, starts
+from beliefkit.framework.family import Family
+from beliefkit.framework.labels import Space
+from beliefkit.framework.table import Table
+from beliefkit.framework.tabular import Model, Tabular
+from beliefkit.learners.learner import Agent
+from beliefkit.learners.registry import restore
+from beliefkit.learners.task import Task, Unit
+from beliefkit.saving.archive import expecting_damage
+from beliefkit.saving.fingerprint import Order, fingerprint, recognise, require_same
+
+
+def agent_document(agent: Agent) -> dict[str, Any]:
+    task = agent.task
+    return {
+        "model": fingerprint(task.models),
+        "unit": task.unit,
+        "setting": _setting(task),
+        "learner": agent.snapshot(),
+    }
+
+
+def restore_agent(document: Any, source: Model | Family) -> Agent:
+    with expecting_damage():
+        unit: Unit = "steps" if document["unit"] == "steps" else "episodes"
+    task = Task.of(source, unit)
+    with expecting_damage():
+        orders = recognise(document["model"], task.models, task.names)
+        for name, now in _setting(task).items():
+            require_same(name, document["setting"][name], now)
+        snapshot = dict(document["learner"])
+    source = task.source
+    # What is learnt over episodes is held by candidate, but what is learnt over steps, by state.
+    if task.unit == "steps" and any((np.diff(order) < 0).any() for order in orders.values()):
+        if isinstance(source, Family):
+            source = copy.copy(source)
+            source.models = tuple(_in_saved_order(model, orders) for model in task.models)
+        else:
+            source = _in_saved_order(source, orders)
+    return restore(snapshot, source)
+
+
+def _setting(task: Task) -> dict[str, Any]:
+    family = task.source if isinstance(task.source, Family) else None
+    return {
+        "horizon": task.models[0].horizon,
+        "discount": task.models[0].discount,
+        "prior": task.prior,
+        "grouping": family and family.groups,
+        "observe_rewards": family and family.observe_rewards,
+    }
+
+
+def _in_saved_order(model: Tabular, orders: dict[str, Order]) -> Tabular:
+    """Of an MDP with one table."""
+    table, states = model.table(), np.argsort(orders["state"])
+    state, action = orders["state"][table.state], orders["action"][table.action]
+    pairs = np.lexsort((action, state))
+    column = orders["state"][table.transition.column].astype(np.int32)
+    entries = np.lexsort((column, np.argsort(pairs)[table.transition.owners()]))
+    first = starts(np.diff(table.transition.first)[pairs])
+    moved = Table(
+        first_pair=starts(np.diff(table.first_pair)[states]),
+        action=action[pairs].astype(np.int32),
+        reward=table.reward[pairs],
+        transition=Rows(first, column[entries], table.transition.weight[entries]),
+        realised_reward=None if table.realised_reward is None else table.realised_reward[entries],
+    )
+    arranged = copy.copy(model)
+    arranged.tables = (moved,)
+    arranged.states = Space([model.states[i] for i in states], "state")
+    arranged.actions = Space([model.actions[i] for i in np.argsort(orders["action"])], "action")
+    for name in ("start", "final_reward", "terminal"):
+        setattr(arranged, name, getattr(model, name)[states])
+    return arranged
