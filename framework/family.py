@@ -194,7 +194,7 @@ def _prior(given: Prior, space: Space) -> Floats:
 def _names(candidates: Sequence[Any]) -> tuple[str, ...]:
     """What sets each candidate apart: its class, its parameters, or else its position."""
     settings = [
-        {name: text(getattr(model, name)) for name in type(model).model_fields}
+        {name: _setting(getattr(model, name)) for name in type(model).model_fields}
         if isinstance(model, Declared)
         else {}
         for model in candidates
@@ -205,9 +205,14 @@ def _names(candidates: Sequence[Any]) -> tuple[str, ...]:
     names = []
     for kind, own in zip(kinds, settings, strict=True):
         varied = ", ".join(f"{name}={value}" for name, value in own.items() if variety[name] > 1)
+        varied = varied if len(varied) <= 80 else ""
         names.append(f"{kind}({varied})" if varied and mixed else varied or kind)
     uses = Counter(names)
     return tuple(f"{name} #{k}" if uses[name] > 1 else name for k, name in enumerate(names))
+
+
+def _setting(value: Any) -> str:
+    return f"{value:.6g}" if isinstance(value, float) else text(value)
 
 
 def _dynamics(model: Tabular) -> bytes:

@@ -51,7 +51,7 @@ class Screening(POMDP[Health, Care, Result]):
     def reward(self, state: Health, action: Care, stage: int = 0) -> float:
         cost = {"wait": 0, "screen": self.screening_cost, "biopsy": self.biopsy_cost}[action]
         if action == "biopsy" and state != "healthy":
-            years_left = max(self.horizon - stage, 0) + self.years_after
+            years_left = self.horizon - stage + self.years_after
             return (0.85 if state == "early" else 0.4) * years_left - cost
         return (0.7 if state == "late" else 1) - cost
 

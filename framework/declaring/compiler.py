@@ -5,8 +5,9 @@ it cannot occur, or a guest from another candidate of a family. Where the model 
 for one of those, it gets placeholder loops and is flagged as unexplored.
 """
 
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+import gc
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -14,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from beliefkit.framework.arrays import Flags, Floats, Indices, Rows
-from beliefkit.framework.declaring.distributions import Distribution, probabilities_of
+from beliefkit.framework.declaring.distributions import checked
 from beliefkit.framework.declaring.interview import Interview, Numbers, Step, blame
 from beliefkit.framework.declaring.spaces import Numbering, Outside
 from beliefkit.framework.declaring.splicing import Piece, loops, selected_rows, spliced
@@ -41,6 +42,18 @@ class Source:
     final_reward: Callable[[Any], float] | None
 
 
+@contextmanager
+def _rare_collections() -> Iterator[None]:
+    """Labels pile up and are no garbage, yet at its usual pace the collector rescans them all."""
+    usual = gc.get_threshold()
+    gc.set_threshold(usual[0] and max(usual[0], 50_000), *usual[1:])
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
+
+
+@_rare_collections()
 def compile_together(
     sources: Sequence[Source], horizon: int | None, guests: Iterable[Any] = ()
 ) -> list[Tabular]:
@@ -56,7 +69,9 @@ def compile_together(
         needed = _explore_stages(drafts, states, horizon)
     states.admits = None
     own = len(states)
-    states.include(g for g in guests if g not in states and all(d.welcomes(g) for d in drafts))
+    states.include(
+        g for g in guests if g not in states.positions and all(d.welcomes(g) for d in drafts)
+    )
     space = Space(states.labels, "state")
     optional = np.arange(0 if staged else own, len(space), dtype=np.int32)
     return [draft.finish(space, needed, optional, horizon, bool(staged)) for draft in drafts]
@@ -102,7 +117,7 @@ class _Draft:
         self.source, self.states = source, states
         self.pieces: list[Piece] = []  # [stage]: the rows that can occur
         self.asked = 0  # the states before this one are known to be terminal or not
-        self.ended: list[int] = []
+        self.ended: list[Any] = []
         self.start = self._start()
 
     def welcomes(self, guest: Any) -> bool:
@@ -152,21 +167,20 @@ class _Draft:
         )
 
     def _start(self) -> dict[int, float]:
-        start = {}
+        name, states = self.source.name, self.states
         try:
-            for label, probability in Distribution(probabilities_of(self.source.initial())).items():
-                start[self.states[label]] = probability
+            return {
+                states.positions[label] if label in states.positions else states.add(label): p
+                for label, p in checked(self.source.initial()).items()
+            }
         except Outside as fault:
-            raise ModelError(
-                f"{self.source.name}: initial() gives {show(label)}, which {fault}"
-            ) from None
+            raise ModelError(f"{name}: initial() gives {fault}") from None
         except Exception as error:
-            blame(error, self.source.name, "initial()")
-        return start
+            blame(error, name, "initial()")
 
     def _terminal(self) -> Flags:
         terminal = np.zeros(len(self.states), bool)
-        terminal[self.ended] = True
+        terminal[[self.states.positions[state] for state in self.ended]] = True
         if (is_terminal := self.source.terminal) is not None:
             for position, state in enumerate(self.states.labels[self.asked :], self.asked):
                 try:
@@ -205,12 +219,10 @@ class _Draft:
         seen, count, width = self.source.observations, len(terminal), len(self.source.actions)
         if seen is None:
             return [(None, np.zeros(count, bool))] * len(entered)
-        if terminal.any() and END not in seen and seen.admits is None:
+        if terminal.any() and END not in seen.positions:
             seen.include([END])
         steps = [self.source.observe(stage) for stage in range(len(entered))]
         needed = [self.ask(step, seen, states) for step, states in zip(steps, entered, strict=True)]
-        if terminal.any() and END not in seen:
-            seen.include([END])
         seen.admits = None
         by_action = np.arange(count * width, dtype=np.int32).reshape(count, width).T.ravel()
         emissions: list[tuple[Rows | None, Flags]] = []
@@ -236,7 +248,7 @@ class _Draft:
     def _completed(
         self, step: Step, outcomes: Numbering, needed: Piece, optional: Indices
     ) -> tuple[list[Piece], Flags]:
-        """With the optional states that have sound answers; and the states that are still missing."""
+        """With the optional states that have sound answers; and the states still missing."""
         missing = np.ones(len(self.states), bool)
         missing[needed.states] = False
         extra = _attempts(partial(self.ask, step, outcomes), optional[missing[optional]])

@@ -5,7 +5,7 @@ from collections.abc import Callable, ItemsView, Iterable, Iterator, Mapping, Va
 from functools import lru_cache
 from itertools import product
 from numbers import Real
-from typing import Any, TypeAlias, TypeVar, overload
+from typing import Any, TypeAlias, TypeVar, get_origin, overload
 
 from beliefkit.framework.criterion import is_whole
 from beliefkit.framework.declaring.spaces import finite_type
@@ -19,6 +19,7 @@ U = TypeVar("U")
 V = TypeVar("V")
 
 NEGLIGIBLE = 2.0**-64  # a tail this light changes no sum of floats
+ROUNDING_DUST = 1e-14  # how far below zero rounding can take 1 - p - q
 UNDERFLOW = 1e-280
 MAX_VALUES = 2_000_000
 
@@ -31,12 +32,12 @@ class Distribution(Mapping[Value, float]):  # type: ignore[type-var]  # read-onl
 
     def __init__(self, probabilities: Mapping[Value, float]) -> None:
         for value, probability in probabilities.items():
-            if not (_is_number(probability) and probability >= 0):
+            if not (_is_number(probability) and probability > -ROUNDING_DUST):
                 raise ModelError(f"{show(value)} cannot have the probability {show(probability)}")
         total = math.fsum(probabilities.values())
         if abs(total - 1) > FLOAT_ROUNDING:
             raise ModelError(f"the probabilities sum to {total:.12g}, not 1")
-        self._probabilities = {value: p / total for value, p in probabilities.items() if p}
+        self._probabilities = {value: p / total for value, p in probabilities.items() if p > 0}
 
     def map(self, function: Callable[[Value], U]) -> "Distribution[U]":
         """The distribution of `function(value)`; equal results are merged."""
@@ -54,7 +55,7 @@ class Distribution(Mapping[Value, float]):  # type: ignore[type-var]  # read-onl
         """The distribution of a second draw, whose own distribution is `draw(value)`."""
         merged: dict[Any, float] = {}
         for value, probability in self._probabilities.items():
-            for result, chance in _checked(draw(value)).items():
+            for result, chance in checked(draw(value)).items():
                 merged[result] = merged.get(result, 0.0) + probability * chance
         return _unchecked(merged)
 
@@ -104,7 +105,8 @@ class Categorical(Distribution[Value]):
     def __init__(self, values: Iterable[Value], probabilities: Iterable[float]) -> None: ...
     def __init__(self, values: Any, probabilities: Iterable[float] | None = None) -> None:
         if probabilities is None:
-            super().__init__(values if isinstance(values, Mapping) else dict(enumerate(values)))
+            mapping: Any = values if isinstance(values, Mapping) else dict(enumerate(values))
+            super().__init__(mapping)
             return
         values, chances = list(values), list(probabilities)
         if len(values) != len(chances):
@@ -122,7 +124,7 @@ class Uniform(Distribution[Value]):
     @overload
     def __init__(self: "Uniform[Any]", values: object) -> None: ...
     def __init__(self, values: Any) -> None:
-        if isinstance(values, type) or type(values).__module__.startswith(("typing", "types")):
+        if isinstance(values, type) or get_origin(values) or not isinstance(values, Iterable):
             if (finite := finite_type(values)) is None:
                 raise ModelError(f"Uniform needs a collection or a finite type, not {values!r}")
             _require_few(finite.size, "Uniform")
@@ -173,9 +175,9 @@ class Geometric(Distribution[int]):
     __slots__ = ()
 
     def __init__(self, p: float) -> None:
-        if _probability(p, "Geometric") == 0:
+        if (p := _probability(p, "Geometric")) == 0:
             raise ModelError("Geometric needs a probability above 0")
-        self._probabilities = _geometric(float(p))
+        self._probabilities = _geometric(p)
 
 
 @overload
@@ -188,7 +190,7 @@ def independent(
 def independent(*parts: Any) -> Distribution[tuple[Any, ...]]: ...
 def independent(*parts: Any) -> Distribution[tuple[Any, ...]]:
     """The distribution of a tuple of independent draws."""
-    factors = [_checked(part) for part in parts]
+    factors = [checked(part) for part in parts]
     _require_few(math.prod(map(len, factors)), "independent")
     joint = [1.0]
     for factor in factors:
@@ -196,19 +198,21 @@ def independent(*parts: Any) -> Distribution[tuple[Any, ...]]:
     return _unchecked(dict(zip(product(*factors), joint, strict=True)))
 
 
-def probabilities_of(outcome: Any) -> Mapping[Any, float]:
-    """Any form of outcome as a mapping, unchecked."""
-    if type(outcome) is dict:
-        return outcome
+def checked(outcome: Any) -> Mapping[Any, float]:
+    """The probability of each possible value, from any form of outcome."""
     if isinstance(outcome, Distribution):
         return outcome._probabilities
-    return outcome if isinstance(outcome, Mapping) else {outcome: 1.0}
+    if isinstance(outcome, Mapping):
+        return Distribution(outcome)._probabilities
+    require_plain(type(outcome))
+    return {outcome: 1.0}
 
 
-def _checked(outcome: Any) -> Mapping[Any, float]:
-    if isinstance(outcome, Distribution):
-        return outcome._probabilities
-    return Distribution(outcome)._probabilities if isinstance(outcome, Mapping) else {outcome: 1.0}
+def require_plain(kind: type) -> None:
+    if kind.__hash__ is None or hasattr(kind, "__next__"):
+        raise ModelError(
+            f"expected a distribution, a dict or a hashable value, but got a {kind.__name__}"
+        )
 
 
 def _unchecked(probabilities: dict[T, float]) -> Distribution[T]:
@@ -222,9 +226,9 @@ def _is_number(number: Any) -> bool:
 
 
 def _probability(p: float, owner: str) -> float:
-    if not (_is_number(p) and 0 <= p <= 1):
+    if not (_is_number(p) and -ROUNDING_DUST < p < 1 + ROUNDING_DUST):
         raise ModelError(f"{owner} needs a probability between 0 and 1, not {show(p)}")
-    return float(p)
+    return 0.0 if p < 0 else 1.0 if p > 1 else float(p)
 
 
 def _require_few(count: float, owner: str) -> None:

@@ -1,26 +1,27 @@
 """Asking a model's methods about states, and writing the answers down as a table.
 
-The user's methods should be the whole cost. So the loop only appends their answers to lists, and
-numbering, conversion and checks happen in bulk.
+The user's methods should be the whole cost. So one flat loop appends their answers to lists, and
+conversion and checks happen in bulk.
 """
 
 import struct
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any, NoReturn
 
 import numpy as np
-from scipy import sparse
 
-from beliefkit.framework.arrays import Floats, Indices, Rows, owners, starts
-from beliefkit.framework.declaring.distributions import probabilities_of
+from beliefkit.framework.arrays import Floats, Indices, Rows, starts
+from beliefkit.framework.declaring.distributions import ROUNDING_DUST, require_plain
 from beliefkit.framework.declaring.spaces import Numbering, Outside
+from beliefkit.framework.declaring.splicing import in_column_order
 from beliefkit.framework.errors import ModelError
 from beliefkit.framework.labels import END, show
 from beliefkit.framework.table import Table, normalise, require_finite
 
 BATCH = 2048  # entries held as Python objects at a time: few enough to stay in the CPU's cache
+NO_ACTION: Any = object()
 
 
 @dataclass(frozen=True)
@@ -35,11 +36,11 @@ class Step:
     allowed: Callable[[Any, Any], bool] | None = None
     reward: Callable[[Any, Any], float] | None = None
     transition_reward: Callable[[Any, Any, Any], float] | None = None
-    observing: bool = False  # `outcome` is the observation on entering the state
+    noun: str = "transition"  # or "observation", made on entering the state
 
-    def place(self, state: Any, *action: Any) -> str:
-        parts = [f"{'next ' * self.observing}state {show(state)}"]
-        return ", ".join(parts + [f"action {show(label)}" for label in action]) + self.when
+    def place(self, state: Any, action: Any = NO_ACTION) -> str:
+        where = f"{'next ' * (self.noun == 'observation')}state {show(state)}"
+        return where + ("" if action is NO_ACTION else f", action {show(action)}") + self.when
 
 
 def blame(error: Exception, model: str, place: str) -> NoReturn:
@@ -75,161 +76,152 @@ class Numbers:
         return np.frombuffer(self._packed, self.code)
 
 
+class _Certainty(dict[type, bool]):
+    """Whether an outcome of each type is a plain value."""
+
+    def __missing__(self, kind: type) -> bool:
+        if certain := not issubclass(kind, Mapping):
+            require_plain(kind)
+        return self.setdefault(kind, certain)
+
+
 class Interview:
     """Builds the rows of `states`, in order. That list may grow as `outcomes` numbers new ones."""
 
     def __init__(self, step: Step, states: list[Any], outcomes: Numbering) -> None:
         self.step, self.states, self.outcomes = step, states, outcomes
-        self.ended: list[int] = []  # the positions of the terminal states
-        self._last_pairs: list[int] = []  # [state]: where its pairs end
-        self._labels: list[Any] = []  # outcomes that are yet to be numbered
-        self._certain: set[type] = set()  # types that are known to be plain values
-        self._action, self._size, self._column = Numbers("i"), Numbers("i"), Numbers("i")
-        self._weight = Numbers(
-            "d", lambda entry: f"{self._entry_row(entry)} has a probability that"
-        )
+        self.done = 0
+        self.ended: list[Any] = []  # the terminal states
+        self._certain = _Certainty()
+        self._open = bytearray()  # [state, action]: whether it is allowed, if any can be barred
+        self._first, self._column = Numbers("i"), Numbers("i")
+        self._first.pending.append(0)
         self._reward = Numbers("d", lambda pair: self._name("reward", pair))
+        self._weight = Numbers("d", lambda entry: self._name_entry("probability", entry))
+        self._extra = Numbers("d", lambda entry: self._name_entry("transition reward", entry))
 
     def advance(self, stop: int | None = None) -> None:
         """Ask about the states before `stop`; or from the first, until no new one turns up."""
-        step, labels, certain, last_pairs = self.step, self._labels, self._certain, self._last_pairs
-        terminal, allowed, outcome_of, reward = (
-            step.terminal,
-            step.allowed,
-            step.outcome,
-            step.reward,
-        )
-        chosen, sizes = self._action.pending, self._size.pending
-        weights, rewards = self._weight.pending, self._reward.pending
-        states, actions = self.states, list(enumerate(step.actions))
-        for state in states if stop is None else states[len(last_pairs) : stop]:
-            number = -1
+        step, actions, certain, is_open = self.step, self.step.actions, self._certain, self._open
+        terminal, allowed, outcome_of = step.terminal, step.allowed, step.outcome
+        reward, transition_reward = step.reward, step.transition_reward
+        positions, labels, add = self.outcomes.positions, self.outcomes.labels, self.outcomes.add
+        first, columns, weights = self._first.pending, self._column.pending, self._weight.pending
+        rewards, extras, packed = self._reward.pending, self._extra.pending, self._weight.count
+        for state in self.states if stop is None else self.states[self.done : stop]:
+            action = NO_ACTION
             try:
                 if terminal is not None and terminal(state):
                     self._rest(state)
-                else:
-                    for number, action in actions:
-                        if allowed is not None and not allowed(state, action):
+                    continue
+                for action in actions:
+                    if allowed is not None:
+                        if not allowed(state, action):
+                            is_open.append(False)
                             continue
-                        outcome = outcome_of(state, action)
-                        if type(outcome) in certain:
-                            labels.append(outcome)
-                            weights.append(1.0)
-                            sizes.append(1)
-                        else:
-                            if type(outcome) is not dict:
-                                outcome = self._as_mapping(outcome)
-                            labels += outcome
-                            weights += outcome.values()
-                            sizes.append(len(outcome))
-                        chosen.append(number)
-                        if reward is not None:
-                            rewards.append(reward(state, action))
+                        is_open.append(True)
+                    outcome = outcome_of(state, action)
+                    if type(outcome) is not dict and certain[type(outcome)]:
+                        try:
+                            columns.append(positions[outcome])
+                        except KeyError:
+                            columns.append(add(outcome))
+                        weights.append(1.0)
+                    else:
+                        for label, probability in outcome.items():
+                            if probability:  # what cannot happen need not be in the space
+                                try:
+                                    columns.append(positions[label])
+                                except KeyError:
+                                    columns.append(add(label))
+                                weights.append(probability)
+                    if transition_reward is not None:
+                        for column in columns[len(extras) :]:
+                            extras.append(transition_reward(state, action, labels[column]))
+                    first.append(packed + len(weights))
+                    if reward is not None:
+                        rewards.append(reward(state, action))
+            except Outside as fault:
+                place = step.place(state, action)
+                raise ModelError(
+                    f"{step.model}: the {step.noun} for {place} gives {fault}"
+                ) from None
             except Exception as error:
-                blame(error, step.model, step.place(state, *step.actions[number : number + 1]))
-            last_pairs.append(self._action.count + len(chosen))
+                blame(error, step.model, step.place(state, action))
             if len(weights) > BATCH:
-                self._pack()
-            elif state is states[-1]:
-                self._number()
-        self._number()
+                packed = self._pack()
+        self.done = len(self.states) if stop is None else stop
 
     def table(self) -> Table:
         self._pack()
-        first_pair = np.array([0, *self._last_pairs], np.int32)
-        if not (counts := np.diff(first_pair)).all():
-            place = self.step.place(self.states[counts.argmin()])
-            raise ModelError(f"{self.step.model}: no action is allowed in {place}")
-        action = self._action.array()
-        entries = (self._weight.array(), self._column.array(), starts(self._size.array()))
-        rows = normalise(
-            Rows.of(sparse.csr_array(entries, shape=(len(action), max(1, len(self.outcomes))))),
-            self._row,
-            lambda column: show(self.outcomes.labels[column]),
-        )
+        first_pair, action = self._pairs()
         reward = np.zeros(len(action)) if self.step.reward is None else self._reward.array()
         require_finite(reward, self._reward.name)
-        if self.step.transition_reward is None:
+        extra = None
+        if self.step.transition_reward is not None:
+            extra = self._rows(require_finite(self._extra.array(), self._extra.name)).weight
+        rows = normalise(
+            self._rows(self._weight.array()),
+            lambda pair: self._name(self.step.noun, pair),
+            lambda column: show(self.outcomes.labels[column]),
+        )
+        if extra is None:
             return Table(first_pair, action, reward, rows)
-        extra = self._transition_rewards(self.step.transition_reward, owners(first_pair), rows)
         realised = np.repeat(reward, np.diff(rows.first)) + extra
         reward = require_finite(reward + rows.sums(rows.weight * extra), self._reward.name)
         return Table(first_pair, action, reward, rows, realised_reward=realised)
 
-    def _as_mapping(self, outcome: Any) -> Mapping[Any, float]:
-        if isinstance(outcome, Mapping):
-            return probabilities_of(outcome)
-        if type(outcome).__hash__ is None or isinstance(outcome, Iterator):
-            raise ModelError(f"expected a distribution, a dict or a hashable value: {outcome!r}")
-        self._certain.add(type(outcome))
-        return {outcome: 1.0}
+    def _pairs(self) -> tuple[Indices, Indices]:
+        """Where each state's pairs start, and the action of each pair."""
+        width = len(self.step.actions)
+        if self.step.allowed is None:
+            first_pair = np.arange(0, self.done * width + 1, width, dtype=np.int32)
+            return first_pair, np.tile(np.arange(width, dtype=np.int32), self.done)
+        allowed = np.frombuffer(self._open, bool).reshape(-1, width)
+        if not (counts := allowed.sum(axis=1)).all():
+            place = self.step.place(self.states[counts.argmin()])
+            raise ModelError(f"{self.step.model}: no action is allowed in {place}")
+        return starts(counts), (np.flatnonzero(allowed) % width).astype(np.int32)
+
+    def _rows(self, values: Floats) -> Rows:
+        """One value for each outcome, leaving out those that rounding took just below zero."""
+        first, column, weight = self._first.array(), self._column.array(), self._weight.array()
+        if weight.min(initial=0) < 0:
+            kept = ~((weight > -ROUNDING_DUST) & (weight < 0))
+            return in_column_order(Rows(starts(kept)[first], column[kept], values[kept]))
+        asked_twice = self.step.transition_reward is not None
+        return in_column_order(Rows(first, column.copy() if asked_twice else column, values))
 
     def _rest(self, state: Any) -> None:
-        count = len(self.step.actions)
-        self.ended.append(len(self._last_pairs))
-        self._labels += [END if self.step.observing else state] * count
+        """The rows of a terminal state."""
+        step, count = self.step, len(self.step.actions)
+        self.ended.append(state)
+        label = END if step.noun == "observation" else state
+        entries = self._weight.count + len(self._weight.pending)
+        self._first.pending += range(entries + 1, entries + count + 1)
+        self._column.pending += [self.outcomes.positions[label]] * count
         self._weight.pending += [1.0] * count
-        self._size.pending += [1] * count
-        self._action.pending += range(count)
-        if self.step.reward is not None:
+        if step.allowed is not None:
+            self._open.extend([True] * count)
+        if step.reward is not None:
             self._reward.pending += [0.0] * count
+        if step.transition_reward is not None:
+            self._extra.pending += [0.0] * count
 
-    def _number(self) -> None:
-        labels, columns, outcomes = self._labels, self._column.pending, self.outcomes
-        done = len(columns)
-        weights = self._weight.pending[done:] if done else self._weight.pending
-        try:
-            if all(weights):
-                columns += map(outcomes.__getitem__, labels)
-            else:  # what cannot happen need not be in the space, and is not explored
-                columns += (outcomes[x] if p else 0 for x, p in zip(labels, weights, strict=True))
-        except (Outside, TypeError) as error:
-            row = self._entry_row(self._column.count + len(columns))
-            fault = error if isinstance(error, Outside) else "is not hashable"
-            raise ModelError(
-                f"{row} gives {show(labels[len(columns) - done])}, which {fault}"
-            ) from None
-        labels.clear()
-
-    def _pack(self) -> None:
-        self._number()
-        for numbers in (self._action, self._size, self._column, self._weight, self._reward):
+    def _pack(self) -> int:
+        for numbers in (self._first, self._column, self._weight, self._reward, self._extra):
             numbers.pack()
-
-    def _transition_rewards(
-        self, paid: Callable[[Any, Any, Any], float], state: Indices, rows: Rows
-    ) -> Floats:
-        """[entry]. Asked afterwards, so only about moves that can happen."""
-
-        def name(entry: int) -> str:
-            pair = int(np.searchsorted(rows.first, entry, side="right")) - 1
-            following = show(self.outcomes.labels[rows.column[entry]])
-            return f"{self._name('transition reward', pair)}, next state {following}"
-
-        extra, ended = Numbers("d", name), set(self.ended)
-        pending, action, labels = extra.pending, self._action.array(), self.outcomes.labels
-        for low in range(0, len(state), BATCH):
-            pairs, first = slice(low, low + BATCH), rows.first[low : low + BATCH + 1]
-            following = [labels[column] for column in rows.column[first[0] : first[-1]].tolist()]
-            begin, ends = 0, (first[1:] - first[0]).tolist()
-            for s, a, end in zip(state[pairs].tolist(), action[pairs].tolist(), ends, strict=True):
-                source, taken = self.states[s], self.step.actions[a]
-                try:
-                    for target in following[begin:end]:
-                        pending.append(0.0 if s in ended else paid(source, taken, target))
-                except Exception as error:
-                    blame(error, self.step.model, self.step.place(source, taken))
-                begin = end
-            extra.pack()
-        return require_finite(extra.array(), name)
+        return self._weight.count
 
     def _name(self, what: str, pair: int) -> str:
-        state = self.states[np.searchsorted(self._last_pairs, pair, side="right")]
-        action = self.step.actions[self._action.array()[pair]]
-        return f"{self.step.model}: the {what} for {self.step.place(state, action)}"
+        step = self.step
+        cell = pair if step.allowed is None else np.flatnonzero(bytearray(self._open))[pair]
+        state, action = divmod(cell, len(step.actions))
+        return (
+            f"{step.model}: the {what} for {step.place(self.states[state], step.actions[action])}"
+        )
 
-    def _row(self, pair: int) -> str:
-        return self._name("observation" if self.step.observing else "transition", pair)
-
-    def _entry_row(self, entry: int) -> str:
-        return self._row(int(np.searchsorted(starts(self._size.array()), entry, side="right")) - 1)
+    def _name_entry(self, what: str, entry: int) -> str:
+        pair = int(np.searchsorted(self._first.array(), entry, side="right")) - 1
+        label = self.outcomes.labels[self._column.array()[entry]]
+        return f"{self._name(what, pair)}, outcome {show(label)}"

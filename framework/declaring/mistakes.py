@@ -1,9 +1,12 @@
 """Slips in a model's class that would otherwise pass in silence."""
 
 import inspect
+from collections import ChainMap
 from collections.abc import Callable
 from difflib import get_close_matches
 from typing import Any
+
+from pydantic import BaseModel
 
 from beliefkit.framework.errors import ModelError
 
@@ -31,25 +34,27 @@ _SYNONYMS = {
     "is_allowed": "allowed",
     "allowed_actions": "allowed",
 }
+_STAGE_SYNONYMS = {"t", "time", "step", "period", "epoch", "stages", "Stage"}
 
 
-def takes_stage(method: Callable[..., Any]) -> bool:
-    return "stage" in inspect.signature(method).parameters
+def takes_stage(method: Callable[..., Any], after: int = 2) -> bool:
+    """Whether `stage` comes after the usual parameters, one of which might be a disease's stage."""
+    parameters = list(inspect.signature(method).parameters.values())
+    return any(
+        parameter.name == "stage" and (place >= after or parameter.kind is parameter.KEYWORD_ONLY)
+        for place, parameter in enumerate(parameters)
+    )
 
 
 def check_class(model: type, hidden: bool) -> None:
-    """Look over what this class itself defines. `hidden` says that it is a POMDP."""
-    name, members = model.__name__, vars(model)
+    """Look over what this class and its plain mixins define. `hidden` says that it is a POMDP."""
+    mixins = [base for base in model.__bases__ if not issubclass(base, BaseModel)]
+    name, members = model.__name__, ChainMap(*(dict(vars(part)) for part in (model, *mixins)))
     for field in inspect.get_annotations(model):
         if field in PARAMETERS or field == "compile":
             raise ModelError(
                 f"{name} has a field named like the method {field}(); rename the field"
             )
-    if hidden and "allowed" in members:
-        raise ModelError(
-            f"{name} defines allowed(), but a POMDP cannot bar actions by state, "
-            f"since the state is hidden"
-        )
     if not hidden and "observe" in members:
         raise ModelError(f"{name} defines observe(), but is an MDP; derive it from POMDP")
     for member, value in members.items():
@@ -65,16 +70,17 @@ def _check_signature(model: str, name: str, method: Any) -> None:
         raise ModelError(f"{model}.{name} must be the method {expected}, not a property")
     if not inspect.isfunction(method):
         return
-    staged = takes_stage(method)
+    signature, usual = inspect.signature(method), len(PARAMETERS[name]) + 1
+    staged = takes_stage(method, usual)
     if staged and name not in STEP_METHODS:
         raise ModelError(f"{model}.{name} cannot take a stage; only {', '.join(STEP_METHODS)} can")
     try:
-        inspect.signature(method).bind(
-            "self", *PARAMETERS[name], **({"stage": 0} if staged else {})
-        )
+        signature.bind("self", *PARAMETERS[name], **({"stage": 0} if staged else {}))
     except TypeError:
         optional = ", with or without a last parameter named stage" * (name in STEP_METHODS)
         raise ModelError(f"{model}.{name} must be {expected}{optional}") from None
+    if not staged and (misnamed := _STAGE_SYNONYMS & {*list(signature.parameters)[usual:]}):
+        raise ModelError(f"{model}.{name} is never given {misnamed.pop()}: did you mean stage?")
 
 
 def _check_spelling(model: str, name: str, members: Any) -> None:

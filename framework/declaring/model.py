@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Mapping
 from copy import deepcopy
-from functools import cache
+from functools import cache, cached_property
 from itertools import islice
 from types import GenericAlias
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Generic, Self, TypeAlias, TypeVar, cast
@@ -15,7 +15,12 @@ from beliefkit.framework.declaring.compiler import Source, compile_together
 from beliefkit.framework.declaring.distributions import Outcome
 from beliefkit.framework.declaring.generics import defining_scope, type_arguments
 from beliefkit.framework.declaring.interview import Step
-from beliefkit.framework.declaring.mistakes import STEP_METHODS, check_class, takes_stage
+from beliefkit.framework.declaring.mistakes import (
+    PARAMETERS,
+    STEP_METHODS,
+    check_class,
+    takes_stage,
+)
 from beliefkit.framework.declaring.spaces import Finite, Numbering, finite_type, membership
 from beliefkit.framework.errors import ModelError
 from beliefkit.framework.labels import Space
@@ -81,12 +86,13 @@ class Declared(BaseModel, Generic[State, Action]):
     def compile(self, *, horizon: float | None = None, max_states: int = MAX_STATES) -> Tabular:
         """The model as tables. `horizon` overrides the field, and `math.inf` clears it."""
         steps = self.horizon if horizon is None else valid_horizon(horizon)
-        return compile_together([source_of(self, type(self).__name__, max_states)], steps)[0]
+        model = self if steps in (None, self.horizon) else self._with_horizon(steps)
+        return compile_together([source_of(model, type(self).__name__, max_states)], steps)[0]
 
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
         """A variant. Unlike pydantic's own copy, it is validated and inherits no cached value."""
         fields = type(self).model_fields
-        given = {name: getattr(self, name) for name in fields if name in self.model_fields_set}
+        given = {name: getattr(self, name) for name in fields}
         changed = (deepcopy(given) if deep else given) | dict(update or {})
         aliases = {name: field.alias for name, field in fields.items() if field.alias}
         return type(self)(**{aliases.get(name, name): value for name, value in changed.items()})
@@ -140,6 +146,14 @@ class Declared(BaseModel, Generic[State, Action]):
         # Pydantic would have every generic subclass repeat all of its parent's type variables.
         cls.__pydantic_generic_metadata__["parameters"] = ()
 
+    def _with_horizon(self, horizon: int | None) -> Self:
+        """So that a method which reads `self.horizon` sees the one in force."""
+        model = BaseModel.model_copy(self, update={"horizon": horizon})
+        for name in [*vars(model)]:
+            if isinstance(getattr(type(self), name, None), cached_property):
+                del vars(model)[name]
+        return model
+
     def _typed(self, noun: str) -> list[Any]:
         if (finite := self.__spaces__.get(noun, (Any, None))[1]) is None:
             raise ModelError(
@@ -189,10 +203,19 @@ def source_of(model: Declared[Any, Any], name: str, max_states: int = MAX_STATES
         if _defined(model, required) is None:
             raise ModelError(f"{name} must define {required}()")
     methods = {method: _defined(model, method) for method in STEP_METHODS}
+    if hidden and methods["allowed"]:
+        raise ModelError(
+            f"{name} defines allowed(), but a POMDP cannot bar actions by state, "
+            f"since the state is hidden"
+        )
     terminal, final_reward = _defined(model, "terminal"), _defined(model, "final_reward")
     if not (methods["reward"] or methods["transition_reward"] or final_reward):
         raise ModelError(f"{name} must define reward(), transition_reward() or final_reward()")
-    staged = {method for method, function in methods.items() if function and takes_stage(function)}
+    staged = {
+        method
+        for method, function in methods.items()
+        if function and takes_stage(function, len(PARAMETERS[method]))
+    }
     actions = Space(_numbering(model, "action", MAX_STATES).labels or model.actions(), "action")
 
     def at(stage: int, method: str) -> Any:
@@ -210,7 +233,7 @@ def source_of(model: Declared[Any, Any], name: str, max_states: int = MAX_STATES
 
     def observing(stage: int) -> Step:
         observe, when = at(stage, "observe"), step(stage).when
-        return Step(name, when, actions, lambda s, a: observe(a, s), terminal, observing=True)
+        return Step(name, when, actions, lambda s, a: observe(a, s), terminal, noun="observation")
 
     states = _numbering(model, "state", max_states)
     seen = _numbering(model, "observation", max(max_states, MAX_STATES)) if hidden else None
@@ -223,8 +246,7 @@ def source_of(model: Declared[Any, Any], name: str, max_states: int = MAX_STATES
 def _defined(model: Declared[Any, Any], name: str) -> Any:
     """The model's own method, or None where it has only our default."""
     method = getattr(model, name, None)
-    default = getattr(POMDP if isinstance(model, POMDP) else MDP, name, None)
-    return None if getattr(method, "__func__", method) is default else method
+    return None if getattr(method, "__module__", None) == __name__ else method
 
 
 def _numbering(model: Declared[Any, Any], noun: str, limit: int) -> Numbering:

@@ -5,13 +5,13 @@ import math
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from enum import Enum
+from functools import partial
 from itertools import chain, product
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_origin, get_type_hints
 
 from pydantic import BaseModel
 
-from beliefkit.framework.errors import ModelError
 from beliefkit.framework.labels import Space, show
 
 
@@ -63,8 +63,7 @@ def _finite(kind: Any, scope: dict[str, Any], within: tuple[Any, ...]) -> Finite
     if isinstance(kind, type):
         fields = _fields(kind, scope)
         return _product(
-            parts(fields.values()),
-            getattr(kind, "_make", lambda values: kind(**dict(zip(fields, values, strict=True)))),
+            parts(fields.values()), getattr(kind, "_make", partial(_record, kind, fields))
         )
     # What is left may be another name for a type: `NewType`, or the `type` statement.
     if (meaning := getattr(kind, "__supertype__", getattr(kind, "__value__", kind))) is kind:
@@ -79,8 +78,20 @@ def _listed(values: Sequence[Any]) -> Finite:
 def _product(parts: list[Finite], build: Callable[[Any], Any]) -> Finite:
     return Finite(
         math.prod(part.size for part in parts),
-        lambda: map(build, product(*(part.values() for part in parts))),
+        lambda: (
+            value
+            for value in map(build, product(*(part.values() for part in parts)))
+            if value is not None
+        ),
     )
+
+
+def _record(kind: type, fields: Iterable[str], values: Iterable[Any]) -> Any:
+    """None for a combination that the class's own validation rules out."""
+    try:
+        return kind(**dict(zip(fields, values, strict=True)))
+    except ValueError:
+        return None
 
 
 def _integers(metadata: Iterable[Any]) -> Finite:
@@ -123,8 +134,9 @@ def _fields(record: Any, scope: dict[str, Any]) -> dict[str, Any]:
     else:
         raise _Endless
     module = getattr(sys.modules.get(record.__module__), "__dict__", {})
+    names_there = module | scope if "<locals>" in record.__qualname__ else scope | module
     try:
-        hints = get_type_hints(record, localns=scope | module, include_extras=True)
+        hints = get_type_hints(record, localns=names_there, include_extras=True)
     except NameError:
         raise _Endless from None
     return {name: hints.get(name, Any) for name in names}
@@ -141,38 +153,35 @@ def membership(kind: Any) -> Callable[[Any], bool]:
 
 
 class Outside(Exception):
-    """A label cannot be numbered. The argument completes "which …"."""
+    """A label cannot be numbered. The argument names it, and says why."""
 
 
-class Numbering(dict[Any, int]):
-    """The position of each label. While `admits` is set, a new label takes the next position."""
+class Numbering:
+    """Labels and their positions. While `admits` is set, a new label takes the next position."""
 
     def __init__(self, noun: str, limit: int, admits: Callable[[Any], bool] | None = None) -> None:
         self.noun, self.limit, self.admits = noun, limit, admits
         self.labels: list[Any] = []
+        self.positions: dict[Any, int] = {}
 
-    def __missing__(self, label: Any) -> int:
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def add(self, label: Any) -> int:
+        """Number a label that a model has come up with."""
         if self.admits is None or not self.admits(label):
-            raise Outside(f"is not one of the {self.noun}s")
+            raise Outside(f"{show(label)}, which is not one of the {self.noun}s")
         if (position := len(self.labels)) >= self.limit:
             raise Outside(
-                f"takes the {self.noun}s past max_states={self.limit:,}: "
+                f"{show(label)}, which takes the {self.noun}s past max_states={self.limit:,}: "
                 f"bound them, set a horizon, or raise the limit"
             )
-        self[label] = position
+        self.positions[label] = position
         self.labels.append(label)
         return position
 
     def include(self, labels: Iterable[Any]) -> None:
-        """Number these too. They are distinct, and new."""
-        added = Space(labels, self.noun)
-        try:
-            self.update(zip(added, range(len(self), len(self) + len(added)), strict=True))
-        except TypeError:
-            raise ModelError(
-                f"the {self.noun} {show(added[0])} or another is not hashable: "
-                f"use tuples and frozen classes"
-            ) from None
-        self.labels += added
-        if len(self) < len(self.labels):
-            added.positions  # noqa: B018 (it names the repeated label)
+        """Number these too, whether or not the space is open. They must all be new."""
+        if added := list(labels):
+            self.labels += added
+            self.positions = Space(self.labels, self.noun).positions

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from beliefkit.framework.arrays import Indices, Rows, starts
 from beliefkit.framework.table import Table
@@ -17,10 +18,11 @@ class Piece(NamedTuple):
 def spliced(pieces: Sequence[Piece]) -> Table:
     """The table of states 0, 1, …, each taken from the first piece that has it."""
     pieces = [piece for piece in pieces if len(piece.states)]
-    states, source = np.unique(np.concatenate([p.states for p in pieces]), return_index=True)
+    states = np.concatenate([piece.states for piece in pieces])
     whole = pieces[0].table if len(pieces) == 1 else _stacked([piece.table for piece in pieces])
-    in_order = len(source) == len(whole.first_pair) - 1 and np.array_equal(states, source)
-    return whole if in_order else selected(whole, source)
+    if np.array_equal(states, np.arange(len(states))):
+        return whole
+    return selected(whole, np.unique(states, return_index=True)[1].astype(np.int32))
 
 
 def loops(states: Indices, action_count: int, columns: Indices | None = None) -> Piece:
@@ -38,6 +40,14 @@ def selected(table: Table, states: Indices) -> Table:
     rows = Rows(first, table.transition.column[entries], table.transition.weight[entries])
     realised = None if table.realised_reward is None else table.realised_reward[entries]
     return Table(first_pair, table.action[pairs], table.reward[pairs], rows, None, realised)
+
+
+def in_column_order(rows: Rows) -> Rows:
+    """Sort each row, in place. Unlike `Rows.of`, this keeps zeros, so it suits rewards too."""
+    shape = (len(rows.first) - 1, np.iinfo(np.int32).max)
+    matrix = sparse.csr_array((rows.weight, rows.column, rows.first), shape=shape)
+    matrix.sort_indices()
+    return Rows(rows.first, matrix.indices.astype(np.int32, copy=False), matrix.data)
 
 
 def selected_rows(rows: Rows, chosen: Indices) -> Rows:

@@ -1,18 +1,19 @@
 """Bringing the candidates of a family over one set of states and observations."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import fields, replace
 from itertools import chain
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
-from scipy import sparse
 
-from beliefkit.framework.arrays import Flags, Indices, Rows
-from beliefkit.framework.declaring.compiler import compile_together
+from beliefkit.framework.arrays import Flags, Floats, Indices, Rows
+from beliefkit.framework.declaring.compiler import Source, compile_together
 from beliefkit.framework.declaring.model import Declared, source_of
 from beliefkit.framework.declaring.splicing import (
     Piece,
+    in_column_order,
     selected,
     selected_rows,
     spliced,
@@ -25,19 +26,27 @@ from beliefkit.framework.tabular import Model, Tabular
 
 def compile_candidates(candidates: Sequence[Model], names: Sequence[str]) -> list[Tabular]:
     """Each declared candidate is also asked about the states of the others."""
-    sources = {
-        k: source_of(model, f"{type(model).__name__} ({names[k]})")
-        for k, model in enumerate(candidates)
-        if isinstance(model, Declared)
-    }
+
+    def source(k: int) -> Source:
+        model = cast(Declared[Any, Any], candidates[k])
+        kind = type(model).__name__
+        return source_of(model, names[k] if kind in names[k] else f"{kind}({names[k]})")
+
+    sources = {k: source(k) for k, model in enumerate(candidates) if isinstance(model, Declared)}
     models = {k: model.compile() for k, model in enumerate(candidates) if k not in sources}
     listed = [model.states for model in models.values()]
-    known = _union([*listed, *(source.states for source in sources.values())], "state")
-    exploring = [k for k, source in sources.items() if source.states.admits]
-    for group in filter(None, [exploring, *([k] for k in sources if k not in exploring)]):
-        compiled = compile_together([sources[k] for k in group], candidates[0].horizon, known)
-        models.update(zip(group, compiled, strict=True))
-    return [models[k] for k in range(len(candidates))]
+    known = _union([*listed, *(own.states.labels for own in sources.values())], "state")
+    horizon = candidates[0].horizon
+    if len(exploring := [k for k, own in sources.items() if own.states.admits]) > 1:
+        # One may fail where only another leads. Each then explores alone, below, and any fault
+        # of its own is raised there.
+        with suppress(Exception):
+            together = compile_together([source(k) for k in exploring], horizon, known)
+            models.update(zip(exploring, together, strict=True))
+    return [
+        models[k] if k in models else compile_together([sources[k]], horizon, known)[0]
+        for k in range(len(candidates))
+    ]
 
 
 def over_union(models: Sequence[Tabular]) -> list[Tabular]:
@@ -85,15 +94,16 @@ def _tables(
     pieces, sound, emissions = [], [], []
     for model, place in zip(models, places, strict=True):
         table = model.table(stage)
-        rows, order = _renumbered(table.transition, place)
-        realised = None if table.realised_reward is None else table.realised_reward[order]
+        rows, realised = _renumbered(table.transition, place), table.realised_reward
+        if realised is not None:
+            realised = _renumbered(table.transition, place, realised).weight
         moved = Table(table.first_pair, table.action, table.reward, rows, None, realised)
         explored = np.flatnonzero(~_gaps(table)).astype(np.int32)
         pieces.append(Piece(place, moved))
         sound.append(Piece(place[explored], selected(moved, explored)))
         if table.emission is not None:
             seen = _positions(model.observations, observations)
-            emissions.append(_renumbered(table.emission, seen)[0])
+            emissions.append(_renumbered(table.emission, seen))
     fallback = spliced(sound + pieces)
     everywhere = Piece(np.arange(len(fallback.first_pair) - 1, dtype=np.int32), fallback)
     gaps = ~np.isin(everywhere.states, np.concatenate([piece.states for piece in sound]))
@@ -118,11 +128,10 @@ def _sources(places: list[Indices], own: int) -> Indices:
     return source.astype(np.int32)
 
 
-def _renumbered(rows: Rows, columns: Indices) -> tuple[Rows, Indices]:
-    """With new columns; and where each entry came from."""
-    entries = (np.arange(len(rows.column), dtype=np.int32), columns[rows.column], rows.first)
-    matrix = sparse.csr_array(entries).sorted_indices()
-    return Rows(rows.first, matrix.indices.astype(np.int32), rows.weight[matrix.data]), matrix.data
+def _renumbered(rows: Rows, columns: Indices, values: Floats | None = None) -> Rows:
+    """With new columns, and with `values` in place of the weights if they are given."""
+    weight = rows.weight if values is None else values
+    return in_column_order(Rows(rows.first, columns[rows.column], weight.copy()))
 
 
 def _union(spaces: Iterable[Iterable[Any]], noun: str) -> Space:
