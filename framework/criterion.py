@@ -82,7 +82,7 @@ def valid_discount(discount: Any) -> float:
     return float(discount)
 
 
-def valid_count(count: Any, name: str) -> int:
-    if not is_whole(count) or count < 1:
-        raise ModelError(f"{name} must be a whole number, 1 or more, not {count!r}")
+def valid_count(count: Any, name: str, least: int = 1) -> int:
+    if not is_whole(count) or count < least:
+        raise ModelError(f"{name} must be a whole number, {least} or more, not {count!r}")
     return int(count)

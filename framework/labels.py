@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from enum import Enum
 from functools import cached_property
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -58,7 +59,10 @@ class Space(tuple[Any, ...]):
         """A vector over this space, zero wherever `weights` is silent."""
         vector = np.zeros(len(self))
         for label, weight in weights.items():
-            vector[self.position(label)] = weight
+            position = self.position(label)
+            if not isinstance(weight, Real | np.bool_):
+                raise ModelError(f"{show(label)} needs a number, not {weight!r}")
+            vector[position] = weight
         return vector
 
 

@@ -77,6 +77,7 @@ def simulate(
     1e-9, for at most 100,000 steps; for average reward, 10,000 steps.
     """
     tabular, criterion = setting(model, policy, horizon, discount, average)
+    seed = None if seed is None else valid_count(seed, "seed", least=0)
     random = streams(seed, valid_count(episodes, "episodes"))
     rules = _rules(tabular, criterion, max_steps)
     world, machine = world_of(tabular), controller(policy, tabular)

@@ -27,24 +27,28 @@ def plot(
     `kind` is "regret" or "posterior" for an experiment, and "policy", "vectors", "graph" or
     "bounds" for a solution. By default it is the first of these that suits the subject.
     """
-    drawing = require("plot", "matplotlib", "beliefkit.pictures.drawing")
-    return cast("Figure", drawing.draw(subject, path, kind, stage, ax))
+    return cast("Figure", drawing().draw(subject, path, kind, stage, ax))
 
 
 def to_gymnasium(model: Model) -> "Environment":
     """The model as a Gymnasium environment."""
-    return cast("Environment", require("gym", "gymnasium", _ENVIRONMENTS).Environment(model))
+    return cast("Environment", _environments().Environment(model))
 
 
 def from_gymnasium(environment: Any) -> TabularMDP:
     """A toy-text environment as an MDP, whose horizon is the environment's time limit."""
-    return cast(TabularMDP, require("gym", "gymnasium", _ENVIRONMENTS).model_of(environment))
+    return cast(TabularMDP, _environments().model_of(environment))
 
 
-_ENVIRONMENTS = "beliefkit.environments"
+def drawing() -> ModuleType:
+    return _require("plot", "matplotlib", "beliefkit.pictures.drawing")
 
 
-def require(extra: str, library: str, module: str) -> ModuleType:
+def _environments() -> ModuleType:
+    return _require("gym", "gymnasium", "beliefkit.environments")
+
+
+def _require(extra: str, library: str, module: str) -> ModuleType:
     try:
         return import_module(module)
     except ModuleNotFoundError as error:

@@ -85,6 +85,7 @@ class Problem:
     constraints: tuple[AtMost, ...] = ()
     clock: Clock = field(default_factory=Clock)
     history: list[tuple[float, float, float]] = field(default_factory=list)
+    own_criterion: Criterion | None = None  # only to be passed on to the solution
 
     def accepted_gap(self, lower: float, upper: float) -> float:
         """The largest `upper - lower` that counts as converged."""
@@ -114,7 +115,7 @@ class Problem:
         self.report(lower, upper)
         tolerance = self.accepted_gap(lower, upper)
         parts: tuple[Any, ...] = (policy, bounds, lower, upper, tolerance, np.array(self.history))
-        return Solution(self.model, self.criterion, method, *parts, bias=bias)
+        return Solution(self.model, self.criterion, method, *parts, bias, self.own_criterion)
 
     @cached_property
     def typical_reward(self) -> float:

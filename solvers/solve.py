@@ -3,7 +3,6 @@
 import math
 import warnings
 from collections.abc import Iterable
-from dataclasses import replace
 from numbers import Real
 
 from beliefkit.framework.criterion import Criterion
@@ -39,15 +38,19 @@ def solve(
         solution = chosen.run(problem)
     finally:
         problem.clock.stop()
-    if chosen.converges and not solution.converged:
+    flag_gap(chosen, solution)
+    return solution
+
+
+def flag_gap(method: Method, solution: Solution) -> None:
+    if method.converges and not solution.converged:
         warnings.warn(
-            f"the bounds on {problem.model.name} have not met after "
-            f"{problem.clock.elapsed():.3g} s: the optimum is between "
+            f"the bounds on {solution.model.name} have not met after "
+            f"{solution.history[-1, 0]:.3g} s: the optimum is between "
             f"{solution.lower:.10g} and {solution.upper:.10g}",
             ApproximationWarning,
-            stacklevel=2,
+            stacklevel=3,
         )
-    return replace(solution, own_criterion=own_criterion(model))
 
 
 def pose(
@@ -67,8 +70,8 @@ def pose(
     chosen = _choose(method, tabular, criterion, bool(limits))
     if time_limit is None:
         time_limit = math.inf if method == "exact" else DEFAULT_TIME_LIMIT
-    clock = Clock(time_limit)
-    return chosen, Problem(tabular, criterion, tolerance, chosen.relative_tolerance, limits, clock)
+    asked = (tolerance, chosen.relative_tolerance, limits, Clock(time_limit))
+    return chosen, Problem(tabular, criterion, *asked, own_criterion=own_criterion(model))
 
 
 def _choose(name: str, model: Tabular, criterion: Criterion, constrained: bool) -> Method:

@@ -1,0 +1,78 @@
+"""`beliefkit check`, `beliefkit convert` and `beliefkit list`."""
+
+import inspect
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument
+
+from beliefkit.cli import options
+from beliefkit.cli.sources import find_model
+from beliefkit.cli.terminal import aligned, as_json, note
+from beliefkit.framework.files.writing import write
+from beliefkit.learners.registry import learner_class, learner_names
+from beliefkit.solvers.registry import methods
+
+FAULTS_FOUND = 1
+
+
+def check(
+    model: options.ModelSource, settings: options.Settings = None, json: options.Json = False
+) -> tuple[str, int]:
+    """Look for mistakes in a model. The exit status is 1 if it has a fault."""
+    from beliefkit.testing import findings
+
+    found = findings(find_model(model, settings))
+    faults = sum(finding.fault for finding in found)
+    if json:
+        facts = [{"fault": f.fault, "law": f.law, "message": f.message} for f in found]
+        words = as_json({"model": model, "ok": not faults, "findings": facts})
+    else:
+        verdict = f"{faults} fault{'s' * (faults > 1)}" if faults else "no faults"
+        words = "\n".join([*map(str, found), f"{model}: {verdict}"])
+    return words, FAULTS_FOUND if faults else 0
+
+
+def convert(
+    model: Annotated[str, Argument(metavar="IN", help="A file, a built-in, or path.py:Class.")],
+    out: Annotated[Path, Argument(metavar="OUT", help="The .pomdp file to write.")],
+    settings: options.Settings = None,
+    json: options.Json = False,
+) -> str:
+    """Write a model in Cassandra's .pomdp format, which other solvers read."""
+    options.check_outputs(None, out)
+    tabular = find_model(model, settings).compile()
+    write(tabular, out)
+    if tabular.costs:
+        note("The file gives costs. They are negated as they are read.")
+    return as_json({"model": tabular.name, "file": str(out)}) if json else f"Wrote {out}"
+
+
+def catalogue(json: options.Json = False) -> str:
+    """Show the built-in models and studies, the learners and the solving methods."""
+    from beliefkit.models import MODELS, STUDIES
+
+    sections = {
+        "models": {name: _summary(model) for name, model in MODELS.items()},
+        "studies": {name: study.description for name, study in STUDIES.items()},
+        "learners": {name: _summary(learner_class(name)) for name in learner_names()},
+        "mdp methods": _criteria("mdp"),
+        "pomdp methods": _criteria("pomdp"),
+    }
+    if json:
+        return as_json({title.replace(" ", "_"): rows for title, rows in sections.items()})
+    return "\n\n".join(
+        f"{title.upper()}\n{aligned({f'  {name}': words for name, words in rows.items()})}"
+        for title, rows in sections.items()
+    )
+
+
+def _summary(kind: Any) -> str:
+    return " ".join(inspect.cleandoc(kind.__doc__ or "").partition("\n\n")[0].split())
+
+
+def _criteria(kind: str) -> dict[str, str]:
+    served: dict[str, set[str]] = {}
+    for method in methods(kind):
+        served.setdefault(method.name, set()).update(method.criteria)
+    return {name: ", ".join(sorted(served[name])) for name in sorted(served)}

@@ -1,0 +1,135 @@
+"""`beliefkit learn`."""
+
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import nullcontext
+from multiprocessing import get_context
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from beliefkit.cli import options
+from beliefkit.cli.sources import assignments, defined_in_file, find, run_file
+from beliefkit.cli.terminal import as_json, progress_line
+from beliefkit.framework.criterion import valid_count
+from beliefkit.framework.errors import ModelError
+from beliefkit.framework.family import Family
+from beliefkit.framework.report import Report
+from beliefkit.learners.experiment import experiment
+from beliefkit.learners.result import Result
+
+_USUAL_LEARNERS = {"episodes": ["ps", "idps"], "steps": ["tsde", "dts"]}
+
+
+def learn(
+    study: Annotated[
+        str,
+        Argument(
+            metavar="STUDY",
+            help="A built-in study, or path.py:family. With --over or --steps, any MODEL.",
+        ),
+    ],
+    learner: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAME",
+            help="A name or path.py:Class. Repeatable. [default: ps, idps; for steps, tsde, dts]",
+        ),
+    ] = None,
+    episodes: Annotated[int | None, Option(help="[default: the study's own]")] = None,
+    steps: Annotated[int | None, Option(help="Learn in one continuing run of this length.")] = None,
+    replications: Annotated[int, Option(help="Runs for each true candidate.")] = 50,
+    seed: options.Seed = 0,
+    settings: options.Settings = None,
+    over: Annotated[
+        list[str] | None,
+        Option(metavar="NAME=A,B,...", help="The values that an unknown parameter may have."),
+    ] = None,
+    observe_rewards: Annotated[
+        bool | None, Option(help="With --over: whether the learner sees rewards.")
+    ] = None,
+    plugin: Annotated[
+        list[Path] | None, Option(metavar="FILE", help="A Python file that registers learners.")
+    ] = None,
+    workers: Annotated[int, Option(help="Processes to use. The result is the same.")] = 1,
+    floor: Annotated[bool, Option("--floor", help="Show the least possible regret.")] = False,
+    csv: Annotated[Path | None, Option(metavar="FILE", help="Write every run's regret.")] = None,
+    plot: options.Plot = None,
+    plot_kind: Annotated[str | None, Option(help="regret or posterior.")] = None,
+    json: options.Json = False,
+) -> str:
+    """Compare learners by their regret on a problem whose parameters are unknown."""
+    options.check_outputs(plot, csv)
+    for path in plugin or ():
+        run_file(path.resolve())
+    source, usual_episodes = _problem(study, settings, over, observe_rewards)
+    if steps is None and episodes is None and (episodes := usual_episodes) is None:
+        raise ModelError("give --episodes, or --steps for a continuing task")
+    names = learner or _USUAL_LEARNERS["episodes" if steps is None else "steps"]
+    learners = [_learner(name) for name in names]
+    shared = valid_count(workers, "workers") > 1
+    with (
+        ProcessPoolExecutor(workers, get_context("spawn")) if shared else nullcontext() as pool,
+        progress_line("planning") as show,
+    ):
+        result = experiment(
+            source,
+            learners,
+            episodes=episodes,
+            steps=steps,
+            replications=replications,
+            seed=seed,
+            executor=pool,
+            progress=lambda done, total: show(description="playing", completed=done, total=total),
+        )
+        summary = result.summary(floor=floor)
+    if csv is not None:
+        result.rows().to_csv(csv)
+    options.save_picture(result, plot, plot_kind)
+    return as_json(_facts(study, result, summary)) if json else _side_by_side(result, summary)
+
+
+def _problem(
+    study: str, settings: list[str] | None, over: list[str] | None, observe_rewards: bool | None
+) -> tuple[Any, int | None]:
+    from beliefkit.models import Study
+
+    found = find(study, settings, studies=not over)
+    if over:
+        lists = {
+            name: values if isinstance(values, list | tuple) else str(values).split(",")
+            for name, values in assignments(over, "--over").items()
+        }
+        return Family.over(found, prior=None, observe_rewards=observe_rewards, **lists), None
+    if observe_rewards is not None:
+        raise ModelError("--observe-rewards goes with --over; a family has its own setting")
+    return (found.family, found.episodes) if isinstance(found, Study) else (found, None)
+
+
+def _learner(name: str) -> Any:
+    found = defined_in_file(name) or name
+    return found() if isinstance(found, type) else found
+
+
+def _facts(study: str, result: Result, summary: Report) -> dict[str, Any]:
+    return {
+        "study": study,
+        result.task.unit: int(result.times[-1]),
+        "replications": result.regret.shape[2],
+        "bayes_regret": {learner: result.bayes_regret(learner) for learner in result.learners},
+        "summary": list(summary),
+    }
+
+
+def _side_by_side(result: Result, summary: Report) -> str:
+    rows: list[dict[str, str]] = []
+    for row in summary:
+        if row["learner"] == result.learners[0]:
+            rows.append({"true candidate": row["candidate"]})
+        error = f" ± {row['standard_error']:.2g}" if row["standard_error"] > 0 else ""
+        rows[-1][row["learner"]] = f"{row['regret']:.4g}{error}"
+    heading = (
+        f"Regret after {result.times[-1]:,} {result.task.unit}: "
+        f"mean ± standard error of {result.regret.shape[2]:,} replications"
+    )
+    return f"{heading}\n{Report(list(rows[-1]), rows)}"

@@ -1,0 +1,135 @@
+"""`beliefkit solve` and `beliefkit simulate`."""
+
+from concurrent.futures import ThreadPoolExecutor, wait
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+import beliefkit
+from beliefkit.cli import options
+from beliefkit.cli.sources import find_model
+from beliefkit.cli.terminal import aligned, as_json, note, progress_line
+from beliefkit.framework.criterion import valid_count
+from beliefkit.framework.tabular import Model, own_criterion
+from beliefkit.solvers.solution import Solution
+from beliefkit.solvers.solve import flag_gap, pose
+
+
+def solve(
+    model: options.ModelSource,
+    settings: options.Settings = None,
+    horizon: options.Horizon = None,
+    discount: options.Discount = None,
+    average: options.Average = False,
+    method: options.MethodName = "auto",
+    tolerance: options.Tolerance = None,
+    time_limit: options.TimeLimit = None,
+    csv: Annotated[Path | None, Option(metavar="FILE", help="Write the policy's table.")] = None,
+    save: Annotated[Path | None, Option(metavar="FILE", help="Save it for bk.load.")] = None,
+    plot: options.Plot = None,
+    plot_kind: Annotated[
+        str | None, Option(help="policy, vectors, graph or bounds. A .dot file is always a graph.")
+    ] = None,
+    json: options.Json = False,
+) -> str:
+    """Find the best policy, with bounds on its value. Ctrl-C reports the best so far."""
+    options.check_outputs(plot, csv, save)
+    source = find_model(model, settings)
+    solution = _solved(source, horizon, discount, average, method, tolerance, time_limit)
+    if save is not None:
+        beliefkit.save(solution, save)
+    if csv is not None:
+        solution.policy.table().to_csv(csv)
+    options.save_picture(solution, plot, plot_kind)
+    return _told(_facts(solution), json)
+
+
+def simulate(
+    model: options.ModelSource,
+    settings: options.Settings = None,
+    episodes: Annotated[int, Option(help="How many to sample.")] = 1000,
+    max_steps: Annotated[int | None, Option(help="Cut each episode off here.")] = None,
+    seed: options.Seed = 0,
+    load: Annotated[
+        Path | None, Option(metavar="FILE", help="Play a saved solution instead of solving.")
+    ] = None,
+    horizon: options.Horizon = None,
+    discount: options.Discount = None,
+    average: options.Average = False,
+    method: options.MethodName = "auto",
+    tolerance: options.Tolerance = None,
+    time_limit: options.TimeLimit = None,
+    plot: options.Plot = None,
+    json: options.Json = False,
+) -> str:
+    """Solve a model, then play its policy and report the returns."""
+    options.check_outputs(plot)
+    valid_count(episodes, "episodes")
+    source = find_model(model, settings)
+    if load is None:
+        solution = _solved(source, horizon, discount, average, method, tolerance, time_limit)
+        source = solution.model
+    elif not isinstance(solution := beliefkit.load(load, source), Solution):
+        raise beliefkit.ModelError(f"{load} holds a learner, not a solution")
+    criterion: dict[str, Any] = {"horizon": horizon, "discount": discount, "average": average}
+    with progress_line("simulating"):
+        played = beliefkit.simulate(source, solution.policy, episodes, max_steps, seed, **criterion)
+    options.save_picture(played, plot)
+    outcome = {"episodes": episodes, "mean": played.mean, "standard_error": played.standard_error}
+    return _told(_facts(solution) | outcome, json)
+
+
+def _solved(
+    model: Model, horizon: float | None, discount: float | None, average: bool, *request: Any
+) -> Solution:
+    """Solves on another thread, so that this one can show the bounds and hear Ctrl-C."""
+    with progress_line("compiling the model") as show, ThreadPoolExecutor(1) as pool:
+        criterion = own_criterion(model).overridden(horizon, discount, average)
+        method, problem = pose(model, criterion, *request)
+        work = pool.submit(method.run, problem)
+        show(description="solving")
+        try:
+            while wait([work], timeout=0.1).not_done:
+                for _, lower, upper in problem.history[-1:]:
+                    show(
+                        description=f"lower {lower:.7g}  upper {upper:.7g}  gap {upper - lower:.3g}"
+                    )
+        except KeyboardInterrupt:
+            note("Stopping with the best so far.")
+        finally:
+            problem.clock.stop()
+    solution = work.result()
+    flag_gap(method, solution)
+    if solution.model.costs:
+        note("The file gives costs. They are negated here, so the least cost is minus the value.")
+    return solution
+
+
+def _facts(solution: Solution) -> dict[str, Any]:
+    model = solution.model
+    return {
+        "model": model.name,
+        "states": len(model.states),
+        "actions": len(model.actions),
+        **({"observations": len(model.observations)} if model.observations else {}),
+        "criterion": str(solution.criterion),
+        "method": solution.method,
+        "value": solution.value,
+        "lower": solution.lower,
+        "upper": solution.upper,
+        "converged": solution.converged,
+        **({"least_cost": -solution.value + 0.0} if model.costs else {}),
+        "seconds": round(float(solution.history[-1, 0]), 4),
+    }
+
+
+def _told(facts: dict[str, Any], json: bool) -> str:
+    def shown(fact: Any) -> Any:
+        if isinstance(fact, bool):
+            return "yes" if fact else "no"
+        return f"{fact:.10g}" if isinstance(fact, float) else fact
+
+    if json:
+        return as_json(facts)
+    return aligned({name.replace("_", " "): shown(fact) for name, fact in facts.items()})

@@ -1,0 +1,124 @@
+"""What the command line says: results on stdout, and everything else on stderr."""
+
+import json
+import math
+import sys
+import traceback
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
+from functools import wraps
+from typing import Any
+
+import typer
+from numba.core import event
+from pydantic import ValidationError
+
+from beliefkit.cli.sources import USER_FILES
+from beliefkit.framework.errors import ModelError
+from beliefkit.framework.labels import printable
+
+BAD_INPUT = 2
+
+
+def note(words: str) -> None:
+    typer.echo(_harmless(words), err=True)
+
+
+def as_json(facts: dict[str, Any]) -> str:
+    def finite(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: finite(each) for key, each in value.items()}
+        if isinstance(value, list):
+            return [finite(each) for each in value]
+        return None if isinstance(value, float) and not math.isfinite(value) else value
+
+    return json.dumps(finite(facts))
+
+
+def aligned(facts: dict[str, Any]) -> str:
+    width = max(map(len, facts))
+    return "\n".join(f"{name:<{width}}  {printable(str(fact))}" for name, fact in facts.items())
+
+
+def plain_messages(command: Callable[..., str | tuple[str, int]]) -> Callable[..., None]:
+    """Print what a command returns (with an exit status, if given), and keep bad input brief."""
+
+    @wraps(command)
+    def run(**options: Any) -> None:
+        try:
+            # Whatever a user's model prints must not land in the middle of the JSON.
+            with (
+                redirect_stdout(sys.stderr),
+                warnings.catch_warnings(),
+                event.install_listener("numba:compile", _CompileNotice()),
+            ):
+                warnings.showwarning = lambda message, *_, **__: note(f"warning: {message}")
+                result = command(**options)
+        except Exception as error:
+            if (cause := _cause(error)) is None:
+                raise
+            note(f"error: {cause}")
+            raise typer.Exit(BAD_INPUT) from None
+        words, status = (result, 0) if isinstance(result, str) else result
+        typer.echo(_harmless(words))
+        raise typer.Exit(status)
+
+    return run
+
+
+def _cause(error: Exception) -> str | None:
+    """What to tell the user, or None if the fault is ours."""
+    if isinstance(error, ValidationError):
+        faults = (
+            f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}"
+            + f" (given {fault['input']!r})" * (fault["type"] != "missing")
+            for fault in error.errors()
+        )
+        return f"{error.title}: {'; '.join(faults)}"
+    if isinstance(error, ModelError | ModuleNotFoundError | SyntaxError):
+        return str(error)
+    if isinstance(error, OSError):
+        return f"{error.filename}: {error.strerror}" if error.filename else str(error)
+    if isinstance(error, MemoryError):
+        return "this problem does not fit in memory"
+    frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename in USER_FILES]
+    if not frames:
+        return None
+    where = f"{frames[-1].filename}, line {frames[-1].lineno}"
+    return "; ".join(
+        [f"{where}: {type(error).__name__}: {error}", *getattr(error, "__notes__", ())]
+    )
+
+
+def _harmless(words: str) -> str:
+    encoding = sys.stdout.encoding or "utf-8"
+    lines = (line if line.isprintable() else printable(line) for line in words.split("\n"))
+    return "\n".join(lines).encode(encoding, "backslashreplace").decode(encoding)
+
+
+class _CompileNotice(event.Listener):  # type: ignore[misc]
+    told = False
+
+    def on_start(self, _: Any) -> None:
+        if not self.told:
+            self.told = True
+            note("Compiling the numerical code that this job needs; later runs will skip this.")
+
+    def on_end(self, _: Any) -> None:
+        pass
+
+
+@contextmanager
+def progress_line(title: str) -> Iterator[Callable[..., None]]:
+    """Gives a function that takes a new `description`, or `completed` and `total`."""
+    if not sys.stderr.isatty():
+        yield lambda **_: None
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+    columns = (BarColumn(20), TimeElapsedColumn(), TextColumn("{task.description}", markup=False))
+    with Progress(*columns, console=Console(stderr=True), transient=True) as progress:
+        task = progress.add_task(printable(title), total=None)
+        yield lambda **news: progress.update(task, **news)

@@ -1,0 +1,1 @@
+"""Plots, and policy graphs as DOT."""

@@ -1,0 +1,39 @@
+"""Users' labels on a picture."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+
+from beliefkit.framework.labels import printable, text
+
+_MOST_TICKS = 24
+_LONGEST = 40
+
+
+def caption(label: Any) -> str:
+    """Short enough to fit, and never read as mathematics."""
+    words = printable(text(label))
+    return (words if len(words) <= _LONGEST else words[: _LONGEST - 1] + "…").replace("$", r"\$")
+
+
+def label_ticks(axis: Axis, labels: Sequence[Any]) -> None:
+    places = range(0, len(labels), -(-len(labels) // _MOST_TICKS))
+    captions = [caption(labels[place]) for place in places]
+    crowded = axis.axis_name == "x" and sum(map(len, captions)) > 60  # type: ignore[attr-defined]
+    axis.set_ticks(places, captions, **({"rotation": 45, "ha": "right"} if crowded else {}))
+
+
+def colours(count: int) -> list[Any]:
+    if count <= 10:
+        return [colormaps["tab10"](place) for place in range(count)]
+    return [colormaps["viridis"](place / (count - 1)) for place in range(count)]
+
+
+def legend(ax: Axes, entries: Sequence[tuple[Any, Any]], title: str) -> None:
+    """From (handle, label) pairs, beside the axes so that it hides nothing."""
+    shown = entries[:: -(-len(entries) // 16)]
+    handles, labels = [handle for handle, _ in shown], [caption(label) for _, label in shown]
+    ax.legend(handles, labels, title=title, frameon=False, loc="upper left", bbox_to_anchor=(1, 1))

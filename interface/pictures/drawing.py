@@ -1,0 +1,71 @@
+"""Choosing the picture that suits a subject."""
+
+from collections.abc import Callable
+from os import PathLike
+from pathlib import Path
+from typing import Any, cast
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from beliefkit.framework.belief import Belief
+from beliefkit.framework.errors import ModelError
+from beliefkit.framework.policies.states import MarkovPolicy
+from beliefkit.framework.policies.vectors import GraphPolicy, VectorPolicy
+from beliefkit.framework.simulation import Simulation
+from beliefkit.learners.result import Result
+from beliefkit.pictures import graph, learning, solving
+from beliefkit.solvers.solution import Solution
+
+_PICTURES: dict[str, tuple[Any, Callable[[Axes, Any, int], None]]] = {
+    "regret": (Result, learning.regret),
+    "posterior": (Result, learning.posterior),
+    "policy": (MarkovPolicy, solving.state_policy),
+    "vectors": (VectorPolicy, solving.alpha_vectors),
+    "graph": (GraphPolicy | MarkovPolicy, graph.policy_graph),
+    "bounds": (Solution, solving.bounds),
+    "belief": (Belief, solving.belief),
+    "returns": (Simulation, solving.returns),
+}
+
+
+def draw(
+    subject: Any, path: str | PathLike[str] | None, kind: str | None, stage: int, ax: Axes | None
+) -> Figure:
+    parts = [subject, subject.policy] if isinstance(subject, Solution) else [subject]
+    suited = {
+        name: (picture, part)
+        for name, (wanted, picture) in _PICTURES.items()
+        for part in parts
+        if isinstance(part, wanted)
+    }
+    if not suited:
+        raise ModelError(
+            "there are pictures of experiments, solutions, policies, beliefs and simulations, "
+            f"but not of {subject!r}"
+        )
+    if kind is not None and kind not in suited:
+        raise ModelError(f"there is no picture {kind!r} of this; choose from {', '.join(suited)}")
+    picture, part = suited[kind or next(iter(suited))]
+    ax = ax or _new_figure(on_screen=path is None).add_subplot()
+    picture(ax, part, stage)
+    figure = cast(Figure, ax.figure)
+    if path is not None:
+        figure.savefig(path, dpi=150, format=image_format(path))
+    return figure
+
+
+def image_format(path: str | PathLike[str]) -> str:
+    known = Figure().canvas.get_supported_filetypes()
+    if (suffix := Path(path).suffix[1:].lower()) not in known:
+        raise ModelError(f"{path}: a picture's name ends in one of .{', .'.join(sorted(known))}")
+    return suffix
+
+
+def _new_figure(on_screen: bool) -> Figure:
+    """Pyplot keeps its figures alive for `show()`, so one that is only saved goes around it."""
+    if not on_screen:
+        return Figure(figsize=(8, 4.5), layout="constrained")
+    from matplotlib import pyplot
+
+    return pyplot.figure(figsize=(8, 4.5), layout="constrained")

@@ -1,0 +1,105 @@
+"""Pictures of solutions, policies, beliefs and simulations."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.colors import ListedColormap
+from matplotlib.patches import Patch
+
+from beliefkit.framework.belief import Belief
+from beliefkit.framework.errors import ModelError
+from beliefkit.framework.policies.states import MarkovPolicy
+from beliefkit.framework.policies.vectors import VectorPolicy
+from beliefkit.framework.simulation import Simulation
+from beliefkit.pictures.captions import caption, colours, label_ticks, legend
+from beliefkit.solvers.solution import Solution
+
+_MOST_CELLS = 2000  # across a picture; more than any screen can show apart
+
+
+def state_policy(ax: Axes, policy: MarkovPolicy, stage: int) -> None:
+    model, choices = policy.model, policy.choices()
+    stride = -(-len(model.states) // _MOST_CELLS)
+    layers = np.arange(policy.criterion.horizon or 1)
+    rows = (layers[:, None] * len(model.states) + np.arange(0, len(model.states), stride)).ravel()
+    weights = choices.matrix(len(model.actions))[rows]
+    action = np.asarray(weights.argmax(axis=1)).reshape(len(layers), -1)
+    blank = np.tile(model.terminal, (len(layers), 1))
+    if policy.explored is not None:
+        blank |= ~policy.explored
+    shown = np.ma.masked_array(action, blank[:, ::stride])
+    palette = colours(len(model.actions))
+    scale = {"cmap": ListedColormap(palette), "vmin": -0.5, "vmax": len(palette) - 0.5}
+    ax.imshow(shown.T, aspect="auto", origin="lower", interpolation="nearest", **scale)  # type: ignore[arg-type]
+    used = np.unique(shown.compressed())
+    entries = [(Patch(color=palette[a]), model.actions[a]) for a in used]
+    if len(mixed := np.flatnonzero((np.diff(weights.indptr) > 1) & ~shown.mask.ravel())):
+        dots = ax.plot(*np.divmod(mixed, action.shape[1]), "o", color="white", mec="black")[0]
+        entries.append((dots, "randomised"))
+    if entries:
+        legend(ax, entries, "action")
+    label_ticks(ax.yaxis, model.states[::stride])
+    label_ticks(ax.xaxis, range(len(layers)) if policy.criterion.horizon else ["every stage"])
+    ax.set(ylabel="state", xlabel="stage" if policy.criterion.horizon else "")
+    ax.set_title(f"Policy for {caption(model.name)}, {policy.criterion}")
+
+
+def alpha_vectors(ax: Axes, policy: VectorPolicy, stage: int) -> None:
+    """Over the belief if there are two live states, and otherwise state by state."""
+    model, layer = policy.model, policy.criterion.layer(stage)
+    nodes = slice(*policy.first_node[layer : layer + 2])
+    live = np.flatnonzero(~model.terminal)[:_MOST_CELLS]
+    vectors, action = policy.alpha_vectors[nodes][:, live], policy.action[nodes]
+    palette = colours(len(model.actions))
+    lines = np.stack(np.broadcast_arrays(np.arange(len(live)), vectors), axis=-1)[:_MOST_CELLS]
+    tints = [palette[a] for a in action[: len(lines)]]
+    ax.add_collection(LineCollection(list(lines), colors=tints, linewidths=0.8, alpha=0.5))
+    ax.autoscale()
+    if len(live) == 2:
+        share = np.linspace(0, 1, 1001)
+        values = vectors @ np.array([1 - share, share])
+        best, top = action[values.argmax(axis=0)], values.max(axis=0)
+        for a in np.unique(best):
+            ax.plot(share, np.where(best == a, top, np.nan), color=palette[a], linewidth=3)
+        if spread := np.ptp(top):
+            ax.set_ylim(top.min() - spread, top.max() + spread / 4)
+        ax.set(xlim=(0, 1), xlabel=f"probability of {caption(model.states[live[1]])}")
+    else:
+        label_ticks(ax.xaxis, [model.states[state] for state in live])
+        ax.set_xlabel("state")
+    legend(ax, [(Patch(color=palette[a]), model.actions[a]) for a in np.unique(action)], "action")
+    when = f" at stage {layer}" if policy.criterion.horizon else ""
+    ax.set(ylabel="value", title=f"{len(vectors):,} alpha vectors of {caption(model.name)}{when}")
+
+
+def bounds(ax: Axes, solution: Solution, stage: int) -> None:
+    seconds, lower, upper = np.where(np.isfinite(solution.history), solution.history, np.nan).T
+    lines = [
+        (ax.step(seconds, bound, where="post", marker=".")[0], name)
+        for name, bound in (("upper", upper), ("lower", lower))
+    ]
+    ax.fill_between(seconds, lower, upper, step="post", color="grey", alpha=0.15, linewidth=0)
+    legend(ax, lines, "bound")
+    ax.set(xlabel="seconds", ylabel="value from the start", xscale="log")
+    ax.set_title(f"Bounds on {caption(solution.model.name)} ({solution.method})")
+
+
+def belief(ax: Axes, held: Belief, stage: int) -> None:
+    edges = np.arange(len(held) + 1) - 0.5
+    if len(held) > 100:
+        ax.stairs(held.vector, edges, fill=True)
+    else:
+        ax.bar(edges[1:] - 0.5, held.vector)
+    label_ticks(ax.xaxis, list(held))
+    ax.set(xlabel="state", ylabel="probability", title="Belief")
+
+
+def returns(ax: Axes, simulation: Simulation, stage: int) -> None:
+    if not np.isfinite(simulation.returns).all():
+        raise ModelError("some returns are too large to draw")
+    centre, spread = simulation.mean, float(np.ptp(simulation.returns))
+    alike = spread <= 1e-9 * abs(centre)
+    margin = abs(centre) / 10 or 1
+    ax.hist(simulation.returns, 41, (centre - margin, centre + margin) if alike else None)
+    legend(ax, [(ax.axvline(centre, color="black"), f"{centre:.5g}")], "mean")
+    ax.set(xlabel="return", ylabel="episodes", title=f"{len(simulation.returns):,} episodes")

@@ -1,0 +1,64 @@
+import pickle
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import beliefkit as bk
+from beliefkit import testing
+from beliefkit.models import MachineRepair, Tiger
+from beliefkit.models.tiger import Side
+
+
+def test_two_growls_on_the_left():
+    start = bk.Belief(Tiger())
+    belief = start.update("listen", Side.LEFT).update("listen", Side.LEFT)
+    assert belief[Side.LEFT] == pytest.approx(0.85**2 / (0.85**2 + 0.15**2))
+    assert dict(start) == {Side.LEFT: 0.5, Side.RIGHT: 0.5}
+    assert repr(belief) == "Belief(Side.LEFT: 0.9698, Side.RIGHT: 0.0302)"
+    assert pickle.loads(pickle.dumps(belief)) == belief
+
+
+@given(testing.pomdps(criterion="finite", staged=True, terminal=True), st.data())
+def test_updates_follow_bayes_rule_stage_by_stage(model, data):
+    belief = bk.Belief(model)
+    for stage in range(model.horizon):
+        action = data.draw(st.sampled_from(model.actions))
+        table, prior = model.dense(), belief.vector
+        at = stage if model.staged else slice(None)
+        chances = prior @ table.transition[at][action] @ table.emission[at][action]
+        seen = data.draw(st.sampled_from(np.flatnonzero(chances).tolist()))
+        belief = belief.update(action, model.observations[seen])
+        np.testing.assert_allclose(belief.vector, testing.bayes(model, prior, action, seen, stage))
+
+
+def test_a_belief_cannot_be_changed_through_its_arrays():
+    prior = np.array([0.25, 0.75])
+    belief = bk.Belief(Tiger(), prior)
+    prior[0] = belief.vector[0] = np.asarray(belief)[0] = 9
+    assert belief[Side.LEFT] == 0.25
+
+
+def test_an_impossible_observation_is_named():
+    belief = bk.Belief(Tiger(accuracy=1), {Side.LEFT: 1})
+    with pytest.raises(bk.ImpossibleObservation, match=r"Side\.RIGHT after action 'listen'"):
+        belief.update("listen", Side.RIGHT)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "words"),
+    [
+        (lambda: bk.Belief(Tiger(), [0.5, 0.4]), "sums to 0.9"),
+        (lambda: bk.Belief(Tiger(), [1.5, -0.5]), r"Side\.RIGHT the probability -0.5"),
+        (lambda: bk.Belief(Tiger(), [1, 0, 0]), "shape"),
+        (lambda: bk.Belief(Tiger(), {"left": 1}), "unknown state 'left'"),
+        (lambda: bk.Belief(Tiger(), {Side.LEFT: "all"}), "number"),
+        (lambda: bk.Belief(Tiger()).update("jump", Side.LEFT), "unknown action 'jump'"),
+        (lambda: bk.Belief(MachineRepair()), "is an MDP"),
+        (lambda: bk.Belief(Tiger), r"as in Tiger\(\)"),
+    ],
+)
+def test_mistakes_are_explained(mistake, words):
+    with pytest.raises(bk.ModelError, match=words):
+        mistake()

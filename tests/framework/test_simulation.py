@@ -1,0 +1,76 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import beliefkit as bk
+from beliefkit import testing
+from beliefkit.models import MachineRepair, RiverSwim, Tiger
+
+
+class Wrapped:
+    """Hides a policy's arrays, so that it can only be asked."""
+
+    def __init__(self, policy):
+        self.start = policy.start
+
+
+OPTIONS = {"criterion": "finite", "terminal": True, "staged": True, "extreme": False}
+MODELS = testing.mdps(barred=True, **OPTIONS) | testing.pomdps(**OPTIONS)
+
+
+@given(MODELS, st.data())
+def test_mean_returns_agree_with_brute_force(model, data):
+    policy = data.draw(testing.policies(model, randomised=model.kind == "mdp"))
+    played = bk.simulate(model, policy, 20_000)
+    exact = testing.policy_value(model, policy)
+    assert played.mean == pytest.approx(exact, abs=5 * played.standard_error + 1e-9)
+
+
+@settings(max_examples=25)
+@given(MODELS, st.data())
+def test_python_policies_meet_the_same_random_world(model, data):
+    policy = data.draw(testing.policies(model))
+    compiled, asked = (bk.simulate(model, each, 10, seed=3) for each in (policy, Wrapped(policy)))
+    assert compiled.episodes == asked.episodes
+    np.testing.assert_allclose(compiled.returns, asked.returns, atol=1e-9)
+
+
+def test_episodes_add_up_to_their_returns():
+    played = bk.simulate(Tiger(), bk.solve(Tiger(), horizon=5).policy, 20)
+    for episode, total in zip(played.episodes, played.returns, strict=True):
+        assert len(episode.observations) == 5
+        assert np.dot(episode.rewards, 0.95 ** np.arange(5)) == pytest.approx(total)
+
+
+def test_the_seed_fixes_the_result():
+    policy = bk.solve(MachineRepair()).policy
+    first, again, other = (bk.simulate(MachineRepair(), policy, seed=s).returns for s in (1, 1, 2))
+    assert np.array_equal(first, again)
+    assert not np.array_equal(first, other)
+
+
+def test_average_reward_is_a_mean_over_steps():
+    played = bk.simulate(RiverSwim(), bk.solve(RiverSwim(), average=True).policy, 50)
+    assert played.mean == pytest.approx(0.428622434, abs=0.01)
+
+
+def test_an_episode_that_never_ends_is_flagged():
+    model = bk.TabularMDP(np.ones((1, 1, 1)), [[1.0]], discount=0.5)
+    policy = bk.solve(model).policy
+    with pytest.warns(bk.ApproximationWarning, match="had not ended"):
+        bk.simulate(model, policy, 2, discount=1)
+    assert bk.simulate(model, policy, 2, max_steps=3).returns.tolist() == [1.75, 1.75]
+
+
+@pytest.mark.parametrize(
+    "wrong", [{"episodes": 0}, {"max_steps": 1.5}, {"seed": -1}, {"horizon": 9}]
+)
+def test_bad_arguments_are_refused(wrong):
+    with pytest.raises(bk.ModelError):
+        bk.simulate(MachineRepair(), bk.solve(MachineRepair()).policy, **wrong)
+
+
+def test_an_episode_must_have_matching_lengths():
+    with pytest.raises(bk.ModelError, match="2 actions has 3 states, not 2"):
+        bk.Episode(actions=["a", "b"], states=[0, 1])

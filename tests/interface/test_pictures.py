@@ -1,0 +1,81 @@
+import sys
+
+import numpy as np
+import pytest
+
+import beliefkit as bk
+from beliefkit.models import STUDIES, MachineRepair, Tiger
+
+HOSTILE = ['say "hi"\\', "$\\frac{$", "_hidden", "<b>&amp;\n"]
+
+
+@pytest.fixture(scope="module")
+def result():
+    return bk.experiment(STUDIES["repair-bernoulli"].family, ["ps", "idps"], episodes=10)
+
+
+@pytest.fixture(scope="module")
+def hostile():
+    moves = np.tile(np.roll(np.eye(4), 1, axis=1), (4, 1, 1))
+    return bk.solve(bk.TabularMDP(moves, np.eye(4), horizon=2, states=HOSTILE, actions=HOSTILE))
+
+
+def test_regret_curves_end_at_the_bayes_regret(result, tmp_path):
+    (ax,) = bk.plot(result, tmp_path / "regret.png").axes
+    ends = [line.get_ydata()[-1] for line in ax.lines]
+    assert ends == pytest.approx([result.bayes_regret("ps"), result.bayes_regret("idps")])
+    assert (tmp_path / "regret.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_posterior_of_the_truth_rises(result, tmp_path):
+    curve = bk.plot(result, tmp_path / "posterior.svg", kind="posterior").axes[0].lines[0]
+    assert 0.25 < curve.get_ydata()[0] < curve.get_ydata()[-1] <= 1
+
+
+def test_a_policy_picture_shows_each_decision(tmp_path):
+    solution = bk.solve(MachineRepair())
+    (image,) = bk.plot(solution, tmp_path / "policy.png").axes[0].images
+    assert np.array_equal(image.get_array(), solution.policy.choice.T)
+
+
+def test_each_picture_of_a_pomdp_has_its_title(tmp_path):
+    solution = bk.solve(Tiger(), horizon=3, method="exact")
+    for subject, kind, title in [
+        (solution, None, "alpha vectors"),
+        (solution, "graph", "Policy graph"),
+        (solution, "bounds", "Bounds"),
+        (bk.Belief(Tiger()), None, "Belief"),
+        (bk.simulate(Tiger(), solution.policy), None, "1,000 episodes"),
+    ]:
+        assert title in bk.plot(subject, tmp_path / "picture.svg", kind=kind).axes[0].get_title()
+
+
+def test_labels_are_drawn_as_text(hostile, tmp_path):
+    legend = bk.plot(hostile, tmp_path / "policy.svg").axes[0].get_legend()
+    assert len(legend.get_texts()) == len(HOSTILE)
+
+
+def test_labels_are_quoted_in_dot(hostile):
+    dot = bk.to_dot(hostile)
+    assert r'[label="say \"hi\"\\\nsay \"hi\"\\", peripheries=2]' in dot
+    assert r"<b>&amp;amp;\\n" in dot
+    assert dot.count("->") == 8
+
+
+def test_a_picture_that_does_not_exist_lists_those_that_do(result):
+    with pytest.raises(bk.ModelError, match="choose from regret, posterior"):
+        bk.plot(result, kind="graph")
+
+
+@pytest.mark.parametrize(
+    ("library", "module", "call", "extra"),
+    [
+        ("matplotlib.axes", "pictures.drawing", bk.plot, "plot"),
+        ("gymnasium", "environments", bk.to_gymnasium, "gym"),
+    ],
+)
+def test_a_missing_extra_says_what_to_install(library, module, call, extra, monkeypatch):
+    monkeypatch.setitem(sys.modules, library, None)
+    monkeypatch.delitem(sys.modules, f"beliefkit.{module}", raising=False)
+    with pytest.raises(ModuleNotFoundError, match=rf"beliefkit\[{extra}\]"):
+        call(Tiger())

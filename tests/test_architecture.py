@@ -1,0 +1,51 @@
+import ast
+import subprocess
+import sys
+import tomllib
+
+import pytest
+from references import ROOT
+
+MAY_IMPORT = {
+    "framework": {"framework"},
+    "models": {"models", "framework"},
+    "solvers": {"solvers", "framework"},
+    "learners": {"learners", "solvers", "framework"},
+}
+
+
+def imported_modules(path):
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert node.level == 0, f"{path} has a relative import"
+            yield node.module
+
+
+@pytest.mark.parametrize("folder", MAY_IMPORT)
+def test_imports_point_one_way(folder):
+    ours = [
+        (path, module.partition(".")[2].partition(".")[0])
+        for path in (ROOT / folder).rglob("*.py")
+        for module in imported_modules(path)
+        if module.partition(".")[0] == "beliefkit"
+    ]
+    assert ours
+    assert [(path, layer) for path, layer in ours if layer not in MAY_IMPORT[folder]] == []
+
+
+def test_the_wheel_lists_every_package():
+    settings = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]
+    found = {
+        ".".join((package, *path.parent.relative_to(ROOT / folder).parts))
+        for package, folder in settings["package-dir"].items()
+        for path in (ROOT / folder).rglob("*.py")
+    }
+    assert found == set(settings["packages"])
+
+
+def test_importing_loads_no_heavy_library():
+    heavy = ["cvxpy", "scipy.stats", "networkx", "matplotlib", "hypothesis", "gymnasium"]
+    code = f"import sys, beliefkit, beliefkit.cli; print([m for m in {heavy} if m in sys.modules])"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"

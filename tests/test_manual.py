@@ -1,0 +1,68 @@
+"""Everything that the manual shows is run."""
+
+import re
+import shlex
+import sys
+from types import ModuleType
+
+import matplotlib
+import pytest
+from references import ROOT
+from typer.testing import CliRunner
+
+from beliefkit.cli import app
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
+
+
+def run_as_main(code, name, monkeypatch):
+    matplotlib.use("agg")
+    module = ModuleType("__main__")
+    module.__file__ = str(name)
+    monkeypatch.setitem(sys.modules, "__main__", module)
+    monkeypatch.setattr(sys, "argv", [str(name)])
+    exec(compile(code, str(name), "exec"), vars(module))
+
+
+@pytest.fixture(autouse=True)
+def _scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("beliefkit.learners.registry._LEARNERS", _built_in_learners())
+
+
+def _built_in_learners():
+    from beliefkit.learners import registry
+
+    registry.learner_names()
+    return dict(registry._LEARNERS)
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
+def test_python_in_the_manual_runs(page, tmp_path, monkeypatch):
+    script = tmp_path / f"{page.stem}.py"
+    script.write_text("\n".join(blocks(page, "python")), encoding="utf-8")
+    run_as_main(script.read_text("utf-8"), script, monkeypatch)
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "examples").glob("*.py")), ids=lambda p: p.name)
+def test_examples_run(path, monkeypatch, capsys):
+    run_as_main(path.read_text("utf-8"), path, monkeypatch)
+    assert capsys.readouterr().out
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "console")], ids=lambda p: p.name)
+def test_commands_in_the_manual_run(page):
+    for command in re.findall(r"^\$ beliefkit (.*)", "".join(blocks(page, "console")), re.M):
+        arguments = shlex.split(command.replace("examples/", f"{ROOT}/examples/"), comments=True)
+        result = CliRunner().invoke(app, arguments)
+        assert result.exit_code == 0, (command, result.output, result.exception)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:|#)([^)#\s]+)", page.read_text("utf-8"))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
