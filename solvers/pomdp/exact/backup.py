@@ -13,9 +13,10 @@ import numpy as np
 
 from beliefkit.framework.arrays import Floats, Indices, Rows
 from beliefkit.framework.kernels import Alarm, has_rung, in_parallel, kernel
-from beliefkit.framework.table import Table
-from beliefkit.solvers.pomdp.exact.pruning import sift
+from beliefkit.solvers.pomdp.exact.budget import MOST_VALUES, Budget
+from beliefkit.solvers.pomdp.exact.pruning import prune, sift
 from beliefkit.solvers.pomdp.exact.simplex import inner_kernel
+from beliefkit.solvers.problem import Problem
 
 
 class Layer(NamedTuple):
@@ -28,42 +29,38 @@ class Layer(NamedTuple):
     loss: float
 
 
+def finest_tolerance(problem: Problem) -> float:
+    """Below this, pruning would be telling rounding errors apart."""
+    return 1e-13 * problem.typical_reward
+
+
 def backup(
-    table: Table,
-    observations: int,
-    discount: float,
-    following: Floats,  # [vector, state]
-    tolerance: float,
-    room: int,
-    alarm: Alarm,
+    problem: Problem, stage: int, following: Floats, tolerance: float, budget: Budget
 ) -> Layer | None:
-    """None if the alarm rings, or if an action has more plans than there is room for."""
-    assert table.emission is not None
-    states = following.shape[1]
-    rewards = table.reward.reshape(states, -1)
-    future = np.multiply(following.T, discount, order="C")
+    """The step before `following` [vector, state], or None if it does not fit the budget."""
+    table, observations = problem.model.table(stage), len(problem.model.observations)
+    states, actions = following.shape[1], range(len(problem.model.actions))
+    room, alarm = budget.room(len(actions) * (states + observations)), budget.clock.alarm()
+    if following.size * observations > MOST_VALUES:
+        return None
+    future = np.multiply(following.T, problem.criterion.discount, order="C")
 
     def plans(action: int) -> tuple[Floats, Indices, float]:
         projections = _project(table.transition, table.emission, action, observations, future)
         choices, loss = _cross_sum(projections, tolerance / 2, room, alarm)
         return _add_up(projections, choices, table.reward, action), choices, loss
 
-    actions = range(rewards.shape[1])
     vectors, choices, losses = zip(*map(plans, actions), strict=True)
     sizes = [len(chosen) for chosen in choices]
     if alarm[0] or not all(sizes):
         return None
     candidates = np.concatenate(vectors, axis=1)
-    members = np.arange(sum(sizes), dtype=np.int32)
-    witnesses = np.empty((len(members), states))
-    witnesses[0] = seed = np.full(states, 1 / states)
-    count, loss = sift(candidates, members, witnesses[:0], seed, witnesses, tolerance / 2, alarm)
+    kept, witnesses, loss = prune(candidates, tolerance / 2, alarm)
     if alarm[0]:
         return None
-    kept = np.sort(members[:count])
     action = np.array(actions, np.int32).repeat(sizes)[kept]
     successor = np.concatenate(choices)[kept]
-    return Layer(candidates.T[kept], action, successor, witnesses[kept], loss + max(losses))
+    return Layer(candidates.T[kept], action, successor, witnesses, loss + max(losses))
 
 
 @kernel

@@ -4,11 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-import numpy as np
-
-from beliefkit.framework.arrays import Floats
-from beliefkit.framework.policies.vectors import GraphPolicy
-from beliefkit.solvers.bounds import Envelope, EnvelopeBounds
+from beliefkit.solvers.pomdp.answers import answer
 from beliefkit.solvers.pomdp.controller import blind_controller
 from beliefkit.solvers.pomdp.dynamics import dynamics_of
 from beliefkit.solvers.pomdp.informed import fast_informed_values
@@ -64,17 +60,4 @@ def within_limits(
     dynamics = dynamics_of(problem)
     half = replace(problem, clock=problem.clock.share(problem.clock.remaining() / 2))
     blind = blind_controller(half, dynamics)
-    upper = by_layer(fast_informed_values(problem, dynamics), dynamics.states)
-    lower = Envelope(upper.first, blind.vectors)
-    policy = GraphPolicy(
-        problem.model, problem.criterion, lower.first, lower.vectors, blind.action, blind.successor
-    )
-    bounds = EnvelopeBounds(lower, upper, np.zeros(len(dynamics.following)))
-    return problem.solution(method, policy, bounds)
-
-
-def by_layer(action_values: Floats, states: int) -> Envelope:
-    """From [place, action] to one vector for each layer and action."""
-    actions = action_values.shape[1]
-    vectors = action_values.reshape(-1, states, actions).transpose(0, 2, 1).reshape(-1, states)
-    return Envelope(np.arange(0, len(vectors) + 1, actions, dtype=np.int32), vectors)
+    return answer(problem, method, blind, fast_informed_values(problem, dynamics))

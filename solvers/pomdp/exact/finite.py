@@ -1,41 +1,103 @@
 """Exact alpha vectors for a finite horizon."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from beliefkit.framework.arrays import starts
+from beliefkit.framework.arrays import Floats, Indices, owners, starts
 from beliefkit.framework.policies.vectors import GraphPolicy
 from beliefkit.solvers.bounds import Envelope, EnvelopeBounds
-from beliefkit.solvers.pomdp.exact.backup import backup
+from beliefkit.solvers.pomdp.exact.backup import Layer, backup, finest_tolerance
+from beliefkit.solvers.pomdp.exact.budget import MOST_VALUES, Budget
+from beliefkit.solvers.pomdp.exact.matching import closest
 from beliefkit.solvers.problem import Problem
-from beliefkit.solvers.registry import solver
 from beliefkit.solvers.solution import Solution
 
 
-@solver("exact", "pomdp", ["finite"])
-def solve_finite(problem: Problem) -> Solution:
+class Stages(NamedTuple):
+    """Consecutive stages, in order, with the same number of nodes."""
+
+    vectors: Floats  # [stage * node, state]
+    action: Indices  # [stage * node]
+    successor: Indices  # [stage * node, observation] -> node of the next stage
+    slack: list[float]  # [stage]: how far the optimum may lie above the envelope
+
+
+def solve_finite(problem: Problem, budget: Budget) -> Solution | None:
+    """The default tolerance depends on the answer, so a value near zero may take a second pass."""
+    horizon, discount = problem.criterion.horizon or 0, problem.criterion.discount
+    steps = horizon if discount == 1 else min(horizon, 1 / (1 - discount))
+    gap, solution = np.inf, None
+    while (stages := _induction(problem, budget, steps, gap)) is not None:
+        solution = _assemble(problem, stages)
+        if solution.converged or gap < np.inf:
+            break
+        gap = solution.tolerance
+    return solution
+
+
+def _induction(problem: Problem, budget: Budget, steps: float, gap: float) -> list[Stages] | None:
     model, horizon, discount = problem.model, problem.criterion.horizon, problem.criterion.discount
     assert horizon is not None
-    steps = horizon if discount == 1 else min(horizon, 1 / (1 - discount))
-    vectors, layers, slack = model.final_reward[None], [], [0.0]
-    alarm = np.zeros(1, np.uint8)
+    # Beliefs far from the start may be worth much less than it, and must be right too.
+    coarsest, finest = (
+        problem.relative_tolerance * problem.typical_reward,
+        finest_tolerance(problem),
+    )
+    limit = min(gap / steps, coarsest if problem.tolerance is None else np.inf)
+    vectors, slack, stages, stored = model.final_reward[None], 0.0, [], 0
     for stage in reversed(range(horizon)):
         value = float((vectors @ model.start).max())
-        tolerance = min(problem.accepted_gap(value, value) / steps, 1e-7 * problem.typical_reward)
-        tolerance = max(tolerance / 2, 1e-13 * problem.typical_reward)
-        table, observations = model.table(stage), len(model.observations)
-        layer = backup(table, observations, discount, vectors, tolerance, 10**7, alarm)
-        assert layer is not None
-        vectors = layer.vectors
-        layers.append(layer)
-        slack.append(layer.loss + discount * slack[-1])
-    layers.reverse()
-    first = starts([len(layer.action) for layer in layers])
-    edges = [layer.successor + first[i + 1] for i, layer in enumerate(layers)]
-    edges[-1][:] = -1
-    envelope = Envelope(first, np.concatenate([layer.vectors for layer in layers]))
-    action = np.concatenate([layer.action for layer in layers])
-    policy = GraphPolicy(
-        model, problem.criterion, first, envelope.vectors, action, np.concatenate(edges)
+        accepted = problem.accepted_gap(value, value) if gap == np.inf else gap
+        tolerance = max(min(accepted / steps, limit) / 2, finest)
+        if (layer := backup(problem, stage, vectors, tolerance, budget)) is None:
+            return None
+        slack = layer.loss + discount * slack
+        stages.append(Stages(layer.vectors, layer.action, layer.successor, [slack]))
+        size = layer.vectors.size + layer.successor.size
+        repeatable = stage > 0 and not model.staged and stored + stage * size < MOST_VALUES
+        if repeatable and (rest := _repeat(layer, vectors, discount, stage, slack, tolerance)):
+            return [rest, *reversed(stages)]
+        vectors, stored, done = layer.vectors, stored + size, horizon - stage
+        goal = horizon if model.staged else min(horizon, 2 * done + 20)  # it may yet repeat
+        if stage > 0 and (stored > MOST_VALUES or not budget.allows(done, goal)):
+            return None
+    return stages[::-1]
+
+
+def _repeat(
+    layer: Layer, following: Floats, discount: float, count: int, slack: float, tolerance: float
+) -> Stages | None:
+    """The `count` earlier stages at once, if the last backup only added a constant.
+
+    If it added between `least` and `most` everywhere, the next adds between those, discounted.
+    """
+    if len(following) != len(layer.vectors):
+        return None
+    rises = layer.vectors.max(axis=0) - following.max(axis=0)
+    if rises.max() - rises.min() > tolerance:
+        return None
+    heirs, shortfall = closest(following, layer.vectors, following, 0.0)
+    least, most = -shortfall, closest(layer.vectors, following, layer.vectors, 0.0)[1]
+    if (loss := layer.loss + discount * (most - least)) > tolerance:
+        return None
+    powers = discount ** np.arange(count)
+    sums = powers.cumsum()[::-1]
+    vectors = layer.vectors + discount * least * sums[:, None, None]
+    return Stages(
+        vectors.reshape(-1, following.shape[1]),
+        np.tile(layer.action, count),
+        np.tile(heirs[layer.successor], (count, 1)),
+        (loss * sums + slack * discount * powers[::-1]).tolist(),
     )
-    bounds = EnvelopeBounds(envelope, envelope, np.array(slack[:0:-1]))
-    return problem.solution("exact", policy, bounds)
+
+
+def _assemble(problem: Problem, runs: list[Stages]) -> Solution:
+    vectors, action, successor, slack = map(np.concatenate, zip(*runs, strict=True))
+    lengths = [len(run.slack) for run in runs]
+    first = starts(np.repeat([len(run.action) // len(run.slack) for run in runs], lengths))
+    successor += first[owners(first) + 1, None]
+    successor[first[-2] :] = -1
+    policy = GraphPolicy(problem.model, problem.criterion, first, vectors, action, successor)
+    envelope = Envelope(first, vectors)
+    return problem.solution("exact", policy, EnvelopeBounds(envelope, envelope, slack))

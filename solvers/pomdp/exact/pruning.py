@@ -17,6 +17,37 @@ from beliefkit.solvers.pomdp.exact.simplex import (
 )
 
 
+def prune(vectors: Floats, tolerance: float, alarm: Alarm) -> tuple[Indices, Floats, float]:
+    """Which of `vectors` [state, vector] to keep, a belief where each is best, and the loss.
+
+    No belief loses more than the loss, which is within the tolerance. Of equal vectors the first
+    is kept. The result means nothing if the alarm has rung.
+    """
+    states, count = vectors.shape
+    members, witnesses = np.arange(count, dtype=np.int32), np.empty((count, states))
+    witnesses[0] = seed = np.full(states, 1 / states)
+    count, loss = sift(vectors, members, witnesses[:0], seed, witnesses, tolerance, alarm)
+    kept = np.sort(members[:count])
+    return kept, witnesses[kept], loss
+
+
+def excess(vectors: Floats, rivals: Floats, accuracy: float, alarm: Alarm) -> float:
+    """An upper bound on how far one envelope rises above another; both are [vector, state].
+
+    It is at most four times the true figure, or else within the accuracy.
+    """
+    table = np.concatenate([rivals, vectors]).T.copy()
+    lp, bound = new_simplex(*table.shape), 0.0
+    for column in range(len(rivals), table.shape[1]):
+        if alarm[0]:
+            return np.inf
+        begin(lp, table, 0, len(rivals), column)
+        while (result := settle(lp, table, 0, len(rivals), accuracy))[0] == WITNESS:
+            accuracy = 4 * result[1]
+        bound = max(bound, result[1])
+    return bound
+
+
 @kernel
 def sift(
     vectors: Floats,  # [state, vector]

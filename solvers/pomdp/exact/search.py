@@ -6,8 +6,7 @@ import numpy as np
 
 from beliefkit.framework.arrays import Floats, Indices, owners, starts
 from beliefkit.framework.kernels import kernel
-from beliefkit.framework.policies.vectors import GraphPolicy
-from beliefkit.solvers.bounds import Envelope, EnvelopeBounds
+from beliefkit.solvers.pomdp.answers import answer
 from beliefkit.solvers.pomdp.cells import whole_layers
 from beliefkit.solvers.pomdp.controller import Controller, evaluated
 from beliefkit.solvers.pomdp.dynamics import (
@@ -17,7 +16,7 @@ from beliefkit.solvers.pomdp.dynamics import (
     dynamics_of,
     room_for_outcomes,
 )
-from beliefkit.solvers.pomdp.exact.budget import MOST_VALUES, Budget, by_layer, within_limits
+from beliefkit.solvers.pomdp.exact.budget import MOST_VALUES, Budget, within_limits
 from beliefkit.solvers.pomdp.exact.reachable import (
     Tree,
     expand,
@@ -45,9 +44,9 @@ def try_search(problem: Problem, clock: Clock) -> Solution | None:
 
 
 def _search(problem: Problem, budget: Budget) -> Solution | None:
-    model, dynamics = problem.model, dynamics_of(problem)
+    model, dynamics, clock = problem.model, dynamics_of(problem), budget.clock
     horizon, states = len(dynamics.following), dynamics.states
-    ceiling = fast_informed_values(replace(problem, clock=budget.clock), dynamics)
+    ceiling = fast_informed_values(replace(problem, clock=clock), dynamics)
     tree, outcomes = new_tree(ceiling, states), room_for_outcomes(dynamics)
     path = new_path(horizon, len(model.actions), dynamics.observations)
     start, depth = belief_row(model.start), 0
@@ -59,26 +58,21 @@ def _search(problem: Problem, budget: Budget) -> Solution | None:
         root = node_of(
             tree, start._replace(column=start.column + (horizon - depth) * states), 0, 1.0
         )
-        solved = explore(dynamics, tree, path, outcomes, root, budget.clock.alarm())
+        solved = explore(dynamics, tree, path, outcomes, root, clock.alarm())
         if not (solved and budget.allows(depth, horizon)):
             return None
-    if (graph := _policy_graph(dynamics, tree, outcomes, root, budget.clock)) is None:
+    if (graph := _policy_graph(dynamics, tree, outcomes, root, clock)) is None:
         return None
-    first, action, successor = graph
-    unknown = Controller(owners(first), action, successor, np.zeros((len(action), states)))
-    vectors = evaluated(dynamics, whole_layers(dynamics), unknown, 0.0, budget.clock)
-    if budget.clock.expired():
+    graph = graph._replace(vectors=evaluated(dynamics, whole_layers(dynamics), graph, 0.0, clock))
+    if clock.expired():
         return None
-    policy = GraphPolicy(model, problem.criterion, first, vectors, action, successor)
-    bounds = EnvelopeBounds(Envelope(first, vectors), by_layer(ceiling, states), np.zeros(horizon))
-    at_start = (bounds.lower.at(model.start, 0), tree.value[root])
-    return problem.solution("search", policy, bounds, at_start=at_start)
+    return answer(problem, "search", graph, ceiling, upper=tree.value[root])
 
 
 def _policy_graph(
     dynamics: Dynamics, tree: Tree, outcomes: Outcomes, root: int, clock: Clock
-) -> tuple[Indices, Indices, Indices] | None:
-    """Where each layer starts, actions and edges, with one node for beliefs of the same plan."""
+) -> Controller | None:
+    """The best plan, not yet evaluated. Beliefs with the same plan share a node."""
     nodes, layers, size = np.array([root], np.int32), [], 0
     for _ in dynamics.following:
         size += len(nodes) * (1 + dynamics.observations)
@@ -102,7 +96,8 @@ def _policy_graph(
     plans = np.concatenate(layers)
     successor = plans[:, 1:] + first[owners(first) + 1, None]
     successor[first[-2] :] = -1
-    return first, plans[:, 0].copy(), successor
+    vectors = np.zeros((len(plans), dynamics.states))
+    return Controller(owners(first), plans[:, 0].copy(), successor, vectors)
 
 
 @kernel(_nrt=False)
