@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, ItemsView, Iterable, Iterator, Mapping, ValuesView
 from functools import lru_cache
-from itertools import product
+from itertools import islice, product
 from numbers import Real
 from typing import Any, TypeAlias, TypeVar, get_origin, overload
 
@@ -127,10 +127,10 @@ class Uniform(Distribution[Value]):
         if isinstance(values, type) or get_origin(values) or not isinstance(values, Iterable):
             if (finite := finite_type(values)) is None:
                 raise ModelError(f"Uniform needs a collection or a finite type, not {values!r}")
-            _require_few(finite.size, "Uniform")
             values = finite.values()
-        if not (items := list(values)):
+        if not (items := list(islice(values, MAX_VALUES + 1))):
             raise ModelError("Uniform needs at least one value")
+        _require_few(len(items), "Uniform")
         share = 1 / len(items)
         self._probabilities = dict.fromkeys(items, share)
         if len(self._probabilities) < len(items):

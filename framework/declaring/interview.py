@@ -45,7 +45,8 @@ class Step:
 
 def blame(error: Exception, model: str, place: str) -> NoReturn:
     """Say where one of the user's methods failed, and keep their traceback."""
-    if isinstance(error, ModelError):
+    # An error that arose in our own frame, and not below it, is about what the method returned.
+    if isinstance(error, ModelError) or not (error.__traceback__ and error.__traceback__.tb_next):
         raise ModelError(f"{model}, {place}: {error}") from error
     error.add_note(f"while compiling {model}, {place}")
     raise error

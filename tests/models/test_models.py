@@ -1,0 +1,92 @@
+import math
+import pickle
+
+import numpy as np
+import pytest
+from references import reference
+from scipy import optimize, stats
+
+import beliefkit as bk
+from beliefkit import models, testing
+from beliefkit.models.probe import Clue
+from beliefkit.models.rock_sample import Rover
+
+
+@pytest.mark.parametrize("name", models.MODELS)
+def test_every_model_compiles_and_survives_pickling(name):
+    model = models.MODELS[name]()
+    assert model.compile().name == type(model).__name__
+    assert pickle.loads(pickle.dumps(model)) == model == model.model_copy()
+
+
+@pytest.mark.parametrize("name", reference("learning"))
+def test_studies_have_the_reference_optima(name):
+    study, expected = models.STUDIES[name], reference("learning")[name]
+    values = [testing.optimal_value(model) for model in study.family.models]
+    assert values == pytest.approx(np.diag(expected["values"]), abs=1e-9)
+    assert study.episodes == expected["episodes"]
+
+
+def best_gain(model):
+    """The linear programme over long-run frequencies of [action, state]."""
+    arrays = model.compile().dense()
+    count = len(arrays.start)
+    flow = np.vstack(arrays.transition - np.eye(count)).T
+    balance = np.vstack([flow, np.ones(flow.shape[1])])
+    return -optimize.linprog(-arrays.reward.T.ravel(), A_eq=balance, b_eq=[0] * count + [1]).fun
+
+
+@pytest.mark.parametrize(
+    ("model", "gain"),
+    [
+        (models.RiverSwim(), 0.428622434),
+        (models.JumpRiverSwim(), 0.209602667),
+        (models.RandomMDP(6, 2, 0), 0.809415651),
+        (models.RandomMDP(6, 2, 2), 0.699463759),
+        (models.RandomMDP(10, 4, 0), 0.837863250),
+    ],
+)
+def test_continuing_models_have_the_reference_gains(model, gain):
+    assert best_gain(model) == pytest.approx(gain, abs=1e-9)
+
+
+def test_no_candidate_of_the_probe_study_inspects():
+    family = models.STUDIES["probe"].family
+    assert [bk.solve(model).action("start", 0) for model in family.models] == list(range(16))
+
+
+def test_a_clue_can_be_partial_and_noisy():
+    probe = models.Probe(prize=5, doors=8, clue_width=4, noise=0.2)
+    clues = probe.transition("start", "inspect")
+    assert dict(clues) == pytest.approx({Clue(0, 3): 0.1, Clue(4, 7): 0.9})
+
+
+def test_rock_sample_is_the_standard_problem():
+    model = models.RockSample(7, 8)
+    compiled = model.compile()
+    assert (len(compiled.states), len(compiled.actions)) == (12_545, 13)
+    rich = Rover(2, 0, (True,) * 8)
+    assert model.transition(rich, "sample") == Rover(2, 0, (False,) + (True,) * 7)
+    assert [model.reward(rich, action) for action in ("sample", "south", "east")] == [10, -100, 0]
+    assert model.observe("check-4", rich)["good"] == pytest.approx((1 + 2 ** (-4 / 20)) / 2)
+    small = models.RockSample(4, 4).observe("check-0", Rover(3, 3, (False,) * 4))
+    assert small["bad"] == pytest.approx((1 + math.exp(-2)) / 2)
+
+
+def test_with_no_rocks_the_rover_drives_out():
+    value = bk.solve(models.RockSample(3, 0), horizon=5, method="search").value
+    assert value == pytest.approx(10 * 0.95**2)
+
+
+def test_screening_risk_grows_with_the_stage():
+    compiled = models.Screening().compile()
+    dying = compiled.dense().transition[:, 0, 0, compiled.states.position("dead")]
+    assert dying == pytest.approx(0.005 * 1.08 ** np.arange(10))
+
+
+def test_one_month_of_inventory_is_the_newsvendor_problem():
+    model = models.SeasonalInventory(demand=(6,), horizon=1, order_cost=0)
+    margin, overage = 5 - 3, 3 + 0.5 - 1
+    best = stats.poisson.ppf(margin / (margin + overage), 6)
+    assert bk.solve(model).action(0, 0) == best
+    assert model.stockout(2, 3, stage=7) == pytest.approx(stats.poisson.sf(5, 6))
