@@ -27,6 +27,8 @@ from beliefkit.framework.labels import END as END
 from beliefkit.framework.simulation import simulate as simulate
 from beliefkit.framework.tabular import TabularMDP as TabularMDP
 from beliefkit.framework.tabular import TabularPOMDP as TabularPOMDP
+from beliefkit.learners.adaptive.floor import regret_floor as regret_floor
+from beliefkit.learners.adaptive.learner import BayesAdaptive as BayesAdaptive
 from beliefkit.learners.episodic.bound import regret_bound as regret_bound
 from beliefkit.learners.episodic.rules import IDPS as IDPS
 from beliefkit.learners.episodic.strategy import Strategy as Strategy

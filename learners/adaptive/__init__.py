@@ -1,0 +1,1 @@
+"""Learning as planning: the POMDP whose hidden part is the true candidate."""

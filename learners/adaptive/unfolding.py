@@ -1,0 +1,133 @@
+"""An episode in which nothing is hidden but the candidate, and each action has a known regret.
+
+An MDP family is that already. In a POMDP family the places are histories, merged where every
+candidate filters them alike. Observed rewards join the history at once, which can only help the
+learner. But its regret is still V* − Q* at the belief that the observations alone give, so it
+cannot use them to beat the optimal policy.
+"""
+
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from beliefkit.framework.arrays import Floats, Indices, SparseMatrix, owners, starts
+from beliefkit.learners.adaptive.stages import Episodes, episodes_of, highest
+from beliefkit.learners.episodic.evidence import START, Evidence
+from beliefkit.learners.episodic.histories import merged
+from beliefkit.learners.episodic.policies import solutions_of
+from beliefkit.learners.task import Task
+
+MOST_OUTCOMES = 60_000  # of histories, in all stages
+MOST_CELLS = 20_000_000  # in the filters of one stage
+
+
+class OpenStage(NamedTuple):
+    first_pair: Indices  # [place + 1]
+    first_outcome: Indices  # [pair + 1]
+    next_place: Indices  # [outcome]
+    likelihood: Floats  # [outcome, candidate]
+    regret: Floats  # [pair, candidate]
+
+
+def unfolded(task: Task) -> list[OpenStage]:
+    """Stages that start and end in a single place."""
+    family = task.shared(episodes_of)
+    return _states(family) if family.sees_state else _histories(task, family)
+
+
+def _states(family: Episodes) -> list[OpenStage]:
+    evidence, candidates = family.evidence, len(family.prior)
+    likelihood = np.zeros((len(evidence.signal), candidates))
+    np.add.at(likelihood, (owners(evidence.first_entry), evidence.source), evidence.probability)
+    # Stages with the same outcomes share one array, so the grid interpolates for them once.
+    rows = cache(lambda first, last: likelihood[first:last])
+    stages = []
+    for n, stage in enumerate((family.opening, *family.stages), start=-1):
+        bounds = evidence.first_outcome[stage.first_situation :][: len(stage.action) + 1]
+        regret = np.zeros((1, candidates))
+        if n >= 0:
+            places = np.arange(len(stage.first_pair) - 1, dtype=np.int32)
+            regrets = family.regrets(n, places, np.ones((len(places), candidates)))
+            regret = regrets[owners(stage.first_pair), stage.action]
+        first, last = bounds[0], bounds[-1]
+        onward = stage.next_place[first:last]
+        stages.append(
+            OpenStage(stage.first_pair, bounds - first, onward, rows(first, last), regret)
+        )
+    return stages
+
+
+def _histories(task: Task, family: Episodes) -> list[OpenStage]:
+    evidence, (candidates, states) = family.evidence, (len(family.prior), family.evidence.hidden)
+    start = np.zeros((1, family.width))
+    start[:, ::states] = 1
+    # [place, hidden]: each candidate's filter, with the rewards and without them
+    informed = blind = start @ _operator(evidence, START)
+    stages, room = [], min(MOST_OUTCOMES // len(family.stages), MOST_CELLS // (2 * family.width))
+    revealed = False
+    for n, stage in enumerate(family.stages):
+        places = len(informed)
+        bounds = evidence.first_outcome[stage.first_situation :][: family.actions + 1]
+        outcomes = np.arange(bounds[0], bounds[-1])
+        action = np.tile(owners(bounds), places)
+        pair = np.repeat(np.arange(places), len(outcomes)) * family.actions + action
+        regret = family.regrets(n, np.zeros(places, np.int32), blind).reshape(-1, candidates)
+        informed = _advanced(evidence, outcomes, informed)
+        blind = _advanced(family.usable, family.usable_outcome[outcomes], blind)
+        possible = informed.any(axis=(1, 2))
+        informed, blind, pair = informed[possible], blind[possible], pair[possible]
+        likelihood, next_place = informed.sum(axis=2), np.zeros(len(pair), np.int32)
+        if n + 1 < len(family.stages):
+            both = np.hstack([_filters(informed), _filters(blind)])
+            kept, next_place = merged(both, np.zeros(len(both), np.int64))
+            if revealed or len(kept) * len(outcomes) > room:
+                # Too many histories: from here on the learner is shown the state and pays nothing.
+                if not revealed:
+                    shortfall = _uncertified(task, n + 1, both[kept, family.width :])[next_place]
+                    np.subtract.at(regret, pair, likelihood * shortfall)
+                row, next_place = np.nonzero(informed.any(axis=1))
+                likelihood, pair, revealed = informed[row, :, next_place], pair[row], True
+                informed = np.tile(np.eye(states), candidates)
+                blind = np.zeros_like(informed)
+            else:
+                informed, blind = (part.copy() for part in np.hsplit(both[kept], 2))
+        first_pair = starts(np.full(places, family.actions))
+        first_outcome = starts(np.bincount(pair, minlength=len(regret)))
+        onward = next_place.astype(np.int32)
+        stages.append(OpenStage(first_pair, first_outcome, onward, likelihood, regret))
+    return stages
+
+
+def _operator(evidence: Evidence, outcome: int) -> SparseMatrix:
+    """[hidden, next hidden]"""
+    part, width = (
+        slice(*evidence.first_entry[outcome : outcome + 2]),
+        evidence.candidates * evidence.hidden,
+    )
+    ends = evidence.source[part], evidence.target[part]
+    return sparse.csr_array((evidence.probability[part], ends), shape=(width, width))
+
+
+def _advanced(evidence: Evidence, outcomes: Indices, filters: Floats) -> Floats:
+    """[place * outcomes + outcome, candidate, state], not normalised."""
+    after = np.stack([filters @ _operator(evidence, outcome) for outcome in outcomes], axis=1)
+    return after.reshape(-1, evidence.candidates, evidence.hidden)
+
+
+def _filters(weights: Floats) -> Floats:
+    totals = weights.sum(axis=2, keepdims=True)
+    return np.asarray(weights / np.where(totals > 0, totals, 1)).reshape(len(weights), -1)
+
+
+def _uncertified(task: Task, stage: int, filters: Floats) -> Floats:
+    """[place, candidate]: how much more than its vectors promise a candidate could still earn."""
+    family, solutions = task.shared(episodes_of), task.shared(solutions_of)
+    excess = np.zeros((len(filters), len(solutions)))
+    for place, beliefs in enumerate(filters):
+        for k, belief in enumerate(beliefs.reshape(len(solutions), -1)):
+            if belief.any():
+                upper = family.stages[stage].worth * solutions[k].bounds.at(belief, stage)[1]
+                excess[place, k] = max(upper - highest(family.optimum[stage], k, beliefs), 0.0)
+    return excess
