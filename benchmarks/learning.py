@@ -1,9 +1,10 @@
-"""Learning over episodes: `python benchmarks/learning.py [speed] [scale] [error] [studies]`.
+"""Learning over episodes: `python benchmarks/learning.py [PART ...]`, by default the first three.
 
-speed    IDPS on the thesis's seven printed studies, beside one cvxpy solve for each decision
-scale    200 candidates of 200 states over 50 stages
-error    the sampled information gain, beside the exact one
-studies  our regrets, beside the thesis's printed tables
+speed        IDPS on the thesis's seven printed studies, beside one cvxpy solve for each decision
+scale        200 candidates of 200 states over 50 stages
+error        the sampled information gain, beside the exact one
+studies      our regrets, beside the printed tables of the thesis's chapter 1
+hierarchies  the same for chapter 3, with a tenth of the replications
 """
 
 import argparse
@@ -20,7 +21,7 @@ from beliefkit.learners.episodic.information import information_of
 from beliefkit.learners.episodic.policies import policy_table
 from beliefkit.learners.episodic.ratio import least_ratio, least_ratio_by_cvxpy
 from beliefkit.learners.task import Task
-from beliefkit.models import STUDIES
+from beliefkit.models import STUDIES, DynamicPricing
 
 REFERENCE = json.loads((Path(__file__).parent.parent / "tests/data/learning.json").read_text())
 PRINTED = {name: entry["printed"] for name, entry in REFERENCE.items() if "printed" in entry}
@@ -36,7 +37,7 @@ def table(columns, rows):
 def speed(options):
     """Ours is the whole experiment, from declared models. cvxpy is charged for its solves alone.
 
-    Its programme is compiled once for each study and then only given new parameters. It solves a
+    Its programme is built once for each study and then only given new parameters. It solves a
     random sample of the very decisions that IDPS met, and its mean time is scaled to them all.
     """
     rows, totals = [], np.zeros(3)
@@ -173,12 +174,38 @@ def studies(options):
         table(list(columns), zip(*columns.values(), strict=True))
 
 
+def hierarchies(options):
+    """The thesis's Tables 3.3 and 3.4, where the first market is the true one."""
+    rows = []
+    for row in json.loads(Path(__file__).with_name("thesis_hierarchies.json").read_text()):
+        groups = {
+            demand: bk.Family(
+                DynamicPricing(demand=demand, market=size, sensitivity=sensitivity)
+                for size, sensitivity in row["markets"]
+            )
+            for demand in ("poisson", "binomial")
+        }
+        family, printed = bk.Family.hierarchy(groups), row["regret"]
+        result = bk.experiment(
+            family, list(printed), episodes=100, replications=options.replications // 10
+        )
+        truth = 3 * list(groups).index(row["truth"])
+        ours = zip(result.mean[:, truth, -1], result.standard_error[:, truth, -1], strict=True)
+        cells = [
+            f"{m:.2f} ± {e:.2f} ({x})" for (m, e), x in zip(ours, printed.values(), strict=True)
+        ]
+        policies = len(set(policy_table(result.task).controller))
+        markets = ", ".join(str(tuple(market)) for market in row["markets"])
+        rows.append((row["truth"], markets, policies, *cells))
+    table(["Truth", "Markets", "Policies", *(f"`{name}`" for name in printed)], rows)
+
+
 def estimates(means, errors):
     return [f"{mean:.3f} ± {error:.3f}" for mean, error in zip(means, errors, strict=True)]
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (speed, scale, error, studies)}
+    parts = {part.__name__: part for part in (speed, scale, error, studies, hierarchies)}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
