@@ -11,7 +11,14 @@ import numpy as np
 
 from beliefkit.framework.arrays import Flags, Floats
 from beliefkit.framework.files import limits
-from beliefkit.framework.files.tokens import Integers, Tokens, decoded, is_number, whole_numbers
+from beliefkit.framework.files.tokens import (
+    Integers,
+    Tokens,
+    Words,
+    decoded,
+    is_number,
+    whole_numbers,
+)
 from beliefkit.framework.labels import listing, show
 
 ANY = -1  # the index that `*` stands for
@@ -38,12 +45,7 @@ class Axis:
 
     def find(self, tokens: Tokens, which: Integers) -> Integers:
         """The index that each token stands for, or ANY."""
-        found = np.empty(len(which), np.int64)
-        for places, words in tokens.by_length(which):
-            indices = whole_numbers(words)
-            named = (indices < 0) | (indices >= len(self)) | (not self.indexed)
-            indices[named] = list(map(self.positions.get, words[named].tolist(), repeat(_UNKNOWN)))
-            found[places] = indices
+        found: Integers = tokens.converted(which, self._indices, np.int64)
         if (unknown := found == _UNKNOWN).any():
             token = which[unknown.argmax()]
             known = listing(self.labels) if len(self.positions) > 1 else f"0 to {len(self) - 1}"
@@ -51,6 +53,12 @@ class Axis:
                 token, f"unknown {self.noun} {tokens.quoted(token)}; the {self.noun}s are {known}"
             )
         return found
+
+    def _indices(self, words: Words) -> Integers:
+        indices = whole_numbers(words)
+        named = (indices < 0) | (indices >= len(self)) | (not self.indexed)
+        indices[named] = list(map(self.positions.get, words[named].tolist(), repeat(_UNKNOWN)))
+        return indices
 
 
 class Preamble:

@@ -46,8 +46,9 @@ def rescaled(rows: Rows, name_row: Callable[[int], str], name_column: Callable[[
     fixed = normalise(
         rows._replace(weight=rows.weight.copy()), name_row, name_column, PRINTED_ROUNDING
     )
-    rounded = np.abs(rows.sums(rows.weight) - 1) > 16 * np.finfo(float).eps
-    np.copyto(rows.weight, fixed.weight, where=np.repeat(rounded, np.diff(rows.first)))
+    lengths = np.diff(rows.first)
+    rounded = np.abs(rows.sums(rows.weight) - 1) > lengths * np.finfo(float).eps
+    np.copyto(rows.weight, fixed.weight, where=np.repeat(rounded, lengths))
     return rows
 
 

@@ -2,17 +2,18 @@
 
 import codecs
 import re
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from beliefkit.framework.arrays import Floats
+from beliefkit.framework.arrays import Flags, Floats
 from beliefkit.framework.errors import ModelError
 from beliefkit.framework.files import limits
 
 Integers: TypeAlias = NDArray[np.int64]
+Words: TypeAlias = NDArray[np.bytes_]
 
 # Other tools see a comment where we see one more statement.
 EXTENSION = "# beliefkit "
@@ -63,27 +64,29 @@ class Tokens:
         word = self.word(token)
         return repr(decoded(word[:60]) + "..." * (len(word) > 60))
 
-    def equal(self, tokens: Integers, word: bytes) -> NDArray[np.bool_]:
+    def equal(self, tokens: Integers, word: bytes) -> Flags:
         begin = self.begin[tokens]
         same = self.end[tokens] - begin == len(word)
         if same.any():
             same[same] = self._windows(len(word))[begin[same]] == word
         return np.asarray(same)
 
-    def by_length(self, tokens: Integers) -> Iterator[tuple[Integers, NDArray[np.bytes_]]]:
-        """Batches of equally long words, each with its places in `tokens`."""
+    def converted(self, tokens: Integers, convert: Callable[[Words], Any], dtype: type) -> Any:
+        """`convert` is given batches of equally long words, with a run of one word given once."""
+        values: Any = np.empty(len(tokens), dtype)
         for first in range(0, len(tokens), _BATCH):
             batch = tokens[first : first + _BATCH]
             begin = self.begin[batch]
             lengths = self.end[batch] - begin
             for length in np.flatnonzero(np.bincount(lengths)):
                 places = np.flatnonzero(lengths == length)
-                yield first + places, self._windows(length)[begin[places]]
+                words = self._windows(length)[begin[places]]
+                is_new = np.append(True, words[1:] != words[:-1])
+                values[first + places] = convert(words[is_new])[np.cumsum(is_new) - 1]
+        return values
 
     def numbers(self, tokens: Integers) -> Floats:
-        values = np.empty(len(tokens))
-        for places, words in self.by_length(tokens):
-            values[places] = _floats(words)
+        values: Floats = self.converted(tokens, _floats, np.float64)
         if not (finite := np.isfinite(values)).all():
             token = tokens[finite.argmin()]
             raise self.error(token, f"expected a finite number, not {self.quoted(token)}")
@@ -101,7 +104,7 @@ class Tokens:
     def _line_at(self, byte: Any) -> int:
         return len(self.text[: byte + 1].splitlines())
 
-    def _windows(self, length: Any) -> NDArray[np.bytes_]:
+    def _windows(self, length: Any) -> Words:
         """[byte] -> the `length` bytes from there on, without a copy."""
         return np.ndarray(len(self.text) - length + 1, f"S{length}", self.text, strides=(1,))
 
@@ -114,7 +117,7 @@ def is_number(word: bytes) -> bool:
     return _NUMBER.fullmatch(word) is not None
 
 
-def whole_numbers(words: NDArray[np.bytes_]) -> Integers:
+def whole_numbers(words: Words) -> Integers:
     """The value of each of these equally long words, or -1 where it is not all digits."""
     values = np.zeros(len(words), np.int64)
     wrong = np.full(len(words), words.itemsize > 18)
@@ -124,7 +127,7 @@ def whole_numbers(words: NDArray[np.bytes_]) -> Integers:
     return np.where(wrong, -1, values)
 
 
-def _floats(words: NDArray[np.bytes_]) -> Floats:
+def _floats(words: Words) -> Floats:
     """NaN stands for a word that is no number."""
     listed = words.tolist()
     if not words.tobytes().translate(None, _NUMBER_CHARACTERS):  # `float` would take '1_0'
