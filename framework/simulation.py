@@ -4,7 +4,7 @@ import inspect
 import math
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,6 +36,7 @@ class Simulation:
     returns: Floats  # [episode]: discounted sums, or means for average reward
     steps: Indices  # [episode]
     episodes: Sequence[Episode]
+    cut_short: int = 0  # episodes that met our own limit on steps while rewards still mattered
 
     @property
     def mean(self) -> float:
@@ -78,23 +79,35 @@ def simulate(
     """
     tabular, criterion = setting(model, policy, horizon, discount, average)
     seed = None if seed is None else valid_count(seed, "seed", least=0)
-    random = streams(seed, valid_count(episodes, "episodes"))
-    rules = _rules(tabular, criterion, max_steps)
-    world, machine = world_of(tabular), controller(policy, tabular)
-    if machine is None:
-        result = _ask(tabular, world, policy, rules, random)
-    else:
-        result = _play_all(tabular, world, machine, rules, random)
-    if criterion.average:
-        result.returns[:] /= rules.most_steps
-    cut = int(np.count_nonzero(result.steps == _MOST_STEPS))
-    if cut and max_steps is None and criterion.horizon is None:
+    result = sampled(tabular, policy, criterion, valid_count(episodes, "episodes"), max_steps, seed)
+    if result.cut_short:
         warnings.warn(
-            f"{cut:,} of {episodes:,} episodes had not ended after {_MOST_STEPS:,} steps, "
-            "so their returns leave out what comes later; raise max_steps",
+            f"{result.cut_short:,} of {episodes:,} episodes had not ended after {_MOST_STEPS:,} "
+            "steps, so their returns leave out what comes later; raise max_steps",
             ApproximationWarning,
             stacklevel=2,
         )
+    return result
+
+
+def sampled(
+    model: Tabular,
+    policy: Policy,
+    criterion: Criterion,
+    episodes: int,
+    max_steps: int | None = None,
+    seed: int | None = 0,
+) -> Simulation:
+    random, rules = streams(seed, episodes), _rules(model, criterion, max_steps)
+    world, machine = world_of(model), controller(policy, model)
+    if machine is None:
+        result = _ask(model, world, policy, rules, random)
+    else:
+        result = _play_all(model, world, machine, rules, random)
+    if criterion.average:
+        return replace(result, returns=result.returns / rules.most_steps)
+    if max_steps is None and criterion.horizon is None:
+        return replace(result, cut_short=int(np.count_nonzero(result.steps == _MOST_STEPS)))
     return result
 
 

@@ -1,5 +1,7 @@
 """A policy graph, laid out from left to right."""
 
+from collections.abc import Iterable
+
 import networkx
 from matplotlib.axes import Axes
 from matplotlib.patches import FancyArrowPatch, PathPatch
@@ -11,7 +13,6 @@ from beliefkit.pictures.captions import caption
 from beliefkit.pictures.dot import captioned_graph
 
 MOST_NODES = 80
-_BEND = 0.18
 
 
 def policy_graph(ax: Axes, policy: TabularPolicy, stage: int) -> None:
@@ -46,10 +47,28 @@ def policy_graph(ax: Axes, policy: TabularPolicy, stage: int) -> None:
             points = [tail, middle - 0.04 * len(layers), middle + 0.04 * len(layers), tail]
             ax.plot([p.real for p in points], [p.imag for p in points], color="grey", linewidth=1)
         else:
-            control = (tail + head) / 2 + 1j * _BEND * (head - tail)
-            middle = 0.36 * tail + 0.48 * control + 0.16 * head
+            control = _clearest_control(tail, head, place.values(), graph.has_edge(target, source))
+            middle = _along(tail, control, head, 0.45)
             _arrow(ax, tail, control, head)
         write(middle, lines, 7, {"facecolor": "white", "edgecolor": "none", "pad": 0.5})
+
+
+def _clearest_control(
+    tail: complex, head: complex, nodes: Iterable[complex], two_way: bool
+) -> complex:
+    """Bend an edge the way that keeps it furthest from other nodes."""
+    others = [node for node in nodes if node not in (tail, head)]
+    bends = (0.18,) if two_way else (0.1, -0.1, 0.2, -0.2)
+
+    def clearance(control: complex) -> float:
+        points = [_along(tail, control, head, tenth / 10) for tenth in range(2, 9)]
+        return min([0.45, *(abs(point - node) for point in points for node in others)])
+
+    return max(((tail + head) / 2 + 1j * bend * (head - tail) for bend in bends), key=clearance)
+
+
+def _along(tail: complex, control: complex, head: complex, share: float) -> complex:
+    return (1 - share) ** 2 * tail + 2 * share * (1 - share) * control + share**2 * head
 
 
 def _arrow(ax: Axes, tail: complex, control: complex, head: complex) -> None:
@@ -57,9 +76,7 @@ def _arrow(ax: Axes, tail: complex, control: complex, head: complex) -> None:
     points = [(point.real, point.imag) for point in (tail, control, head)]
     curve = Path(points, [Path.MOVETO, Path.CURVE3, Path.CURVE3])
     ax.add_patch(PathPatch(curve, fill=False, edgecolor="grey"))
-    tip, behind = (
-        (1 - t) ** 2 * tail + 2 * t * (1 - t) * control + t**2 * head for t in (0.7, 0.69)
-    )
+    tip, behind = (_along(tail, control, head, share) for share in (0.72, 0.71))
     ends = ((behind.real, behind.imag), (tip.real, tip.imag))
     style = {"arrowstyle": "-|>", "mutation_scale": 14, "shrinkA": 0, "shrinkB": 0}
     ax.add_patch(FancyArrowPatch(*ends, color="grey", **style))  # type: ignore[arg-type]

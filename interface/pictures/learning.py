@@ -1,5 +1,8 @@
 """Pictures of experiments."""
 
+from itertools import cycle
+from typing import Any
+
 import numpy as np
 from matplotlib.axes import Axes
 
@@ -10,11 +13,11 @@ from beliefkit.pictures.captions import colours, legend
 
 def regret(ax: Axes, result: Result, stage: int) -> None:
     lines = []
-    for learner, colour in zip(result.learners, colours(len(result.learners)), strict=True):
+    for learner, style in _styles(result):
         mean, error = result.curve(learner)
-        lines.append((ax.plot(result.times, mean, color=colour)[0], learner))
+        lines.append((ax.plot(result.times, mean, **style)[0], learner))
         band = (mean - 2 * error, mean + 2 * error)
-        ax.fill_between(result.times, *band, color=colour, alpha=0.2, linewidth=0)
+        ax.fill_between(result.times, *band, color=style["color"], alpha=0.2, linewidth=0)
     legend(ax, lines, "learner")
     ax.set(xlabel=result.task.unit, ylabel="cumulative regret", xlim=(0, None), ylim=(0, None))
     ax.set_title(f"Mean regret ± 2 standard errors, {result.regret.shape[2]:,} replications")
@@ -23,8 +26,8 @@ def regret(ax: Axes, result: Result, stage: int) -> None:
 def posterior(ax: Axes, result: Result, stage: int) -> None:
     means = np.einsum("k,lkt->lt", result.task.prior, result.posterior.mean(axis=2))
     lines = [
-        (ax.plot(result.times, mean, color=colour)[0], learner)
-        for learner, mean, colour in zip(result.learners, means, colours(len(means)), strict=True)
+        (ax.plot(result.times, mean, **style)[0], learner)
+        for (learner, style), mean in zip(_styles(result), means, strict=True)
         if not np.isnan(mean).any()
     ]
     if not lines:
@@ -32,3 +35,9 @@ def posterior(ax: Axes, result: Result, stage: int) -> None:
     legend(ax, lines, "learner")
     ax.set(xlabel=result.task.unit, ylabel="probability", xlim=(0, None), ylim=(0, 1))
     ax.set_title("Mean posterior of the true candidate")
+
+
+def _styles(result: Result) -> list[tuple[str, dict[str, Any]]]:
+    """Learners often tie, and dashes keep the curve underneath in sight."""
+    looks = zip(result.learners, colours(len(result.learners)), cycle(["-", "--", ":", "-."]))
+    return [(learner, {"color": colour, "linestyle": dashes}) for learner, colour, dashes in looks]

@@ -80,7 +80,8 @@ def bounds(ax: Axes, solution: Solution, stage: int) -> None:
     ]
     ax.fill_between(seconds, lower, upper, step="post", color="grey", alpha=0.15, linewidth=0)
     legend(ax, lines, "bound")
-    ax.set(xlabel="seconds", ylabel="value from the start", xscale="log")
+    scale = "log" if seconds[-1] > 30 * seconds[0] > 0 else "linear"
+    ax.set(xlabel="seconds", ylabel="value from the start", xscale=scale)
     ax.set_title(f"Bounds on {caption(solution.model.name)} ({solution.method})")
 
 
@@ -100,6 +101,6 @@ def returns(ax: Axes, simulation: Simulation, stage: int) -> None:
     centre, spread = simulation.mean, float(np.ptp(simulation.returns))
     alike = spread <= 1e-9 * abs(centre)
     margin = abs(centre) / 10 or 1
-    ax.hist(simulation.returns, 41, (centre - margin, centre + margin) if alike else None)
+    ax.hist(simulation.returns, 41, range=(centre - margin, centre + margin) if alike else None)
     legend(ax, [(ax.axvline(centre, color="black"), f"{centre:.5g}")], "mean")
     ax.set(xlabel="return", ylabel="episodes", title=f"{len(simulation.returns):,} episodes")

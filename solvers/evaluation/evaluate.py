@@ -1,17 +1,14 @@
 """Choosing the most exact way to evaluate a policy."""
 
-import math
 import warnings
 
 from beliefkit.framework.errors import ApproximationWarning
 from beliefkit.framework.policies.base import Policy
 from beliefkit.framework.policies.controller import controller, setting
-from beliefkit.framework.simulation import simulate
+from beliefkit.framework.simulation import sampled
 from beliefkit.framework.tabular import Model
 from beliefkit.solvers.evaluation.controllers import controller_value
 from beliefkit.solvers.evaluation.questioning import as_state_policy, history_value
-
-_SAMPLED_STEPS = 200_000
 
 
 def evaluate(
@@ -29,25 +26,23 @@ def evaluate(
     Otherwise the value is simulated, and a warning gives its standard error.
     """
     tabular, criterion = setting(model, policy, horizon, discount, average)
-    if (machine := controller(policy, tabular)) is None:
-        keywords = (criterion.horizon or math.inf, criterion.discount, criterion.average)
-        options = dict(zip(("horizon", "discount", "average"), keywords, strict=True))
-        with warnings.catch_warnings(action="ignore", category=ApproximationWarning):
-            length = simulate(tabular, policy, 4, **options).steps.mean() + 1
-        episodes = int(min(max(_SAMPLED_STEPS / length, 4), 5000))
-        sample = simulate(tabular, policy, episodes, **options)
-        if (value := history_value(tabular, policy, criterion, sample.episodes)) is not None:
-            return value
-        if tabular.kind == "mdp" and (
-            table := as_state_policy(tabular, policy, criterion, sample.episodes)
-        ):
-            machine = controller(table, tabular)
-        if machine is None:
-            warnings.warn(
-                f"this policy cannot be evaluated exactly: {sample.mean:.6g} is the mean of "
-                f"{episodes:,} simulated episodes, with standard error {sample.standard_error:.2g}",
-                ApproximationWarning,
-                stacklevel=2,
-            )
-            return sample.mean
-    return controller_value(tabular, machine, criterion)
+    if (machine := controller(policy, tabular)) is not None:
+        return controller_value(tabular, machine, criterion)
+
+    length = sampled(tabular, policy, criterion, 2).steps.mean() + 1
+    episodes = int(min(max(20_000 / length, 2), 1000))
+    watched = sampled(tabular, policy, criterion, episodes).episodes
+    if (value := history_value(tabular, policy, criterion, watched)) is not None:
+        return value
+    if tabular.kind == "mdp" and (table := as_state_policy(tabular, policy, criterion, watched)):
+        return evaluate(tabular, table)
+
+    sample = sampled(tabular, policy, criterion, 10 * episodes)
+    unfinished = f", {sample.cut_short:,} of them cut short" * bool(sample.cut_short)
+    warnings.warn(
+        f"this policy cannot be evaluated exactly: {sample.mean:.6g}, with standard error "
+        f"{sample.standard_error:.2g}, is the mean of {10 * episodes:,} episodes{unfinished}",
+        ApproximationWarning,
+        stacklevel=2,
+    )
+    return sample.mean
