@@ -173,7 +173,7 @@ def _play(
                 return state
             if options > 1:
                 entry = draw(choices, row, uniform(random, episode))
-            action = np.int64(choices.column[entry])
+            action: Any = np.int64(choices.column[entry])  # as from Python: one `step` serves both
             following, observation, reward = step(world, stage, state, action, random, episode)
             if following < 0:
                 return state

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from time import perf_counter
-from typing import Any
 
 import numpy as np
 
@@ -114,8 +113,8 @@ class Problem:
         upper = max(lower, upper)  # bounds that have met can cross by a rounding error
         self.report(lower, upper)
         tolerance = self.accepted_gap(lower, upper)
-        parts: tuple[Any, ...] = (policy, bounds, lower, upper, tolerance, np.array(self.history))
-        return Solution(self.model, self.criterion, method, *parts, bias, self.own_criterion)
+        found = (policy, bounds, lower, upper, tolerance, np.array(self.history), bias)
+        return Solution(self.model, self.criterion, method, *found, self.own_criterion)
 
     @cached_property
     def typical_reward(self) -> float:

@@ -32,7 +32,7 @@ class VectorPolicy(TabularPolicy):
 
     def best_node(self, belief: Floats, layer: int) -> int:
         self.require_explored(belief, layer)
-        first, end = self.first_node[layer : layer + 2].tolist()
+        first, end = int(self.first_node[layer]), int(self.first_node[layer + 1])
         vectors = self.alpha_vectors[first:end]
         if not belief.all():
             held = np.flatnonzero(belief)

@@ -13,15 +13,12 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for name, command in {
-    "solve": solving.solve,
-    "simulate": solving.simulate,
-    "learn": learning.learn,
-    "check": inspecting.check,
-    "convert": inspecting.convert,
-    "list": inspecting.catalogue,
-}.items():
-    app.command(name)(plain_messages(command))
+app.command("solve")(plain_messages(solving.solve))
+app.command("simulate")(plain_messages(solving.simulate))
+app.command("learn")(plain_messages(learning.learn))
+app.command("check")(plain_messages(inspecting.check))
+app.command("convert")(plain_messages(inspecting.convert))
+app.command("list")(plain_messages(inspecting.catalogue))
 
 
 def main() -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 from matplotlib import colormaps
 from matplotlib.axes import Axes
-from matplotlib.axis import Axis
+from matplotlib.axis import Axis, XAxis
 
 from beliefkit.framework.labels import printable, text
 
@@ -22,8 +22,9 @@ def caption(label: Any) -> str:
 def label_ticks(axis: Axis, labels: Sequence[Any]) -> None:
     places = range(0, len(labels), -(-len(labels) // _MOST_TICKS))
     captions = [caption(labels[place]) for place in places]
-    crowded = axis.axis_name == "x" and sum(map(len, captions)) > 60  # type: ignore[attr-defined]
-    axis.set_ticks(places, captions, **({"rotation": 45, "ha": "right"} if crowded else {}))
+    crowded = isinstance(axis, XAxis) and sum(map(len, captions)) > 60
+    slant: dict[str, Any] = {"rotation": 45, "ha": "right"} if crowded else {}
+    axis.set_ticks(places, captions, **slant)
 
 
 def colours(count: int) -> list[Any]:

@@ -37,9 +37,8 @@ def captioned_graph(subject: Solution | TabularPolicy) -> Any:
         graph.add_node(number[node], caption=caption, start=node in starts)
     captions = defaultdict(list)
     for source, target, facts in full.edges(data=True):
-        caption = text(facts["observation"]) if "observation" in facts else None
         captions[number[source], number[target]].append(
-            f"{facts['probability']:.3g}" if caption is None else caption
+            text(facts["observation"]) if "observation" in facts else f"{facts['probability']:.3g}"
         )
     graph.add_edges_from((*ends, {"caption": lines}) for ends, lines in captions.items())
     return graph

@@ -1,5 +1,7 @@
 """Pictures of solutions, policies, beliefs and simulations."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
@@ -32,7 +34,7 @@ def state_policy(ax: Axes, policy: MarkovPolicy, stage: int) -> None:
     scale = {"cmap": ListedColormap(palette), "vmin": -0.5, "vmax": len(palette) - 0.5}
     ax.imshow(shown.T, aspect="auto", origin="lower", interpolation="nearest", **scale)  # type: ignore[arg-type]
     used = np.unique(shown.compressed())
-    entries = [(Patch(color=palette[a]), model.actions[a]) for a in used]
+    entries: list[tuple[Any, Any]] = [(Patch(color=palette[a]), model.actions[a]) for a in used]
     if len(mixed := np.flatnonzero((np.diff(weights.indptr) > 1) & ~shown.mask.ravel())):
         dots = ax.plot(*np.divmod(mixed, action.shape[1]), "o", color="white", mec="black")[0]
         entries.append((dots, "randomised"))

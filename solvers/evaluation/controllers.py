@@ -33,11 +33,11 @@ class _Chain:
         for stage in range(horizon):
             reward, moves = self._step(places, stage)
             self._require_actions(places, reward)
-            total += discount**stage * (mass @ reward)
+            total += discount**stage * float(mass @ reward)
             lowest = moves.indices.min()
-            mass = np.bincount(moves.indices - lowest, moves.data * mass[owners(moves.indptr)])
-            held = np.flatnonzero(mass)
-            places, mass = held + lowest, mass[held]
+            flow: Any = np.bincount(moves.indices - lowest, moves.data * mass[owners(moves.indptr)])
+            held = np.flatnonzero(flow)
+            places, mass = held + lowest, flow[held]
         final = mass @ self.model.final_reward[places % len(self.model.states)]
         return float(total + discount**horizon * final)
 
@@ -65,8 +65,8 @@ class _Chain:
 
         seen = np.zeros(len(self.machine.successor) * len(self.model.states), bool)
         # An MDP's chain can be very deep, but it is small enough to build whole.
-        frontier = np.arange(len(seen)) if self.machine.stride else start
-        parts = []
+        frontier: Any = np.arange(len(seen)) if self.machine.stride else start
+        parts: list[Any] = []
         while len(frontier):
             seen[frontier] = True
             reward, moves = self._step(frontier, 0)
