@@ -92,6 +92,9 @@ class Recipe:
         shape = pick(("any", "any", "any", "any", "periodic", "split", "onward"))
         transition = np.array([self._moves(pick, shape, states) for _ in range(actions)])
         step = {"transition": transition, "reward": numbers(pick, states, actions)}
+        if pick((False, True) if observations else (False,)):  # it pays to know the state
+            right = np.arange(states)[:, None] % actions == np.arange(actions)
+            step["reward"] = np.where(right, 1, -1) * (np.abs(step["reward"]) + 1)
         if actions > 1 and pick((False,) * 7 + (True,)):  # a tie everywhere
             transition[-1], step["reward"][:, -1] = transition[0], step["reward"][:, 0]
         if observations:
@@ -105,7 +108,7 @@ class Recipe:
         if self.criterion == "total":
             _lead_to_end(pick, transition, sure | (not self.endless))
         if self.unichain:
-            transition[:] = 0.75 * transition + 0.25 * np.eye(states)[-1]
+            step["transition"] = leaking(transition, 0.25)
         return step
 
     def _moves(self, pick: Pick, shape: str, states: int) -> Floats:
@@ -138,12 +141,14 @@ class Recipe:
         return np.array([distribution(pick, observations, rare) for _ in range(states)])
 
     def _with_reward_corner(self, pick: Pick, model: Keywords) -> Keywords:
-        corners = ("none",) * 6 + ("negative", "positive")
+        corners = ("none",) * 6 + ("negative", "positive", "close")
         corner = pick(corners + ("scale", "scale", "penalty") * self.extreme)
         paid = [name for name in ("reward", "final_reward") if name in model]
         if corner in ("negative", "positive"):
             sign = -1 if corner == "negative" else 1
             model |= {name: sign * (np.abs(model[name]) + 1) for name in paid}
+        elif corner == "close":
+            model["reward"] = model["reward"] + pick((100.0, -100.0, 1e4, -1e4))
         elif corner == "scale":
             scale = pick(SCALES)
             model |= {name: scale * model[name] for name in paid}
@@ -199,6 +204,11 @@ def belief(pick: Pick, count: int, extreme: bool = True) -> Floats:
         weights = numbers(pick, count, among=(1.0, 2.0, 3.0, 5.0))
         return np.asarray(weights / weights.sum())
     return distribution(pick, count, extreme and style == "rare")
+
+
+def leaking(transition: Floats, chance: float) -> Floats:
+    """Every move may lead to the last state instead."""
+    return np.asarray((1 - chance) * transition + chance * np.eye(transition.shape[-1])[-1])
 
 
 def _lead_to_end(pick: Pick, transition: Floats, pairs: Flags) -> None:

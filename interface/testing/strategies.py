@@ -6,13 +6,14 @@ from typing import Any, TypeVar
 import numpy as np
 from hypothesis import strategies as st
 
-import beliefkit as bk
 from beliefkit.framework.arrays import Floats, starts
 from beliefkit.framework.criterion import Criterion, CriterionKind
+from beliefkit.framework.family import Family
 from beliefkit.framework.policies.states import RandomisedPolicy, StatePolicy
 from beliefkit.framework.policies.vectors import GraphPolicy
 from beliefkit.framework.tabular import Model, Tabular, compiled_for, own_criterion
 from beliefkit.testing import recipes
+from beliefkit.testing.candidates import Candidates, family_recipes
 from beliefkit.testing.oracles.hidden import graph_values
 from beliefkit.testing.recipes import Keywords, Kind, Pick, Recipe, build
 
@@ -64,53 +65,14 @@ def families(
     grouped: bool = False,
     observe_rewards: bool | None = None,
     **options: Any,
-) -> "st.SearchStrategy[bk.Family]":
+) -> st.SearchStrategy[Family]:
     """Families with a horizon, whose candidates differ in transitions, rewards, start or sensor.
 
     `kind` and `observe_rewards` vary unless given. `grouped` makes hierarchies. The other options
     are those of `pomdps`.
     """
-    kinds: list[Kind] = [kind] if kind else ["mdp"] if options.get("barred") else ["mdp", "pomdp"]
-    small = {"max_states": 3, "max_observations": 2, "max_horizon": 3}
-    choices = [Recipe(kind, "finite", **small | options) for kind in kinds]
-
-    def draw(pick: Pick) -> "bk.Family":
-        candidates = pick(choices).draw_family(pick, max_candidates)
-        return build_family(
-            candidates, **family_settings(pick, len(candidates), grouped, observe_rewards)
-        )
-
-    return _following(draw)
-
-
-def family_settings(
-    pick: Pick, count: int, grouped: bool, observe_rewards: bool | None
-) -> Keywords:
-    weights = recipes.numbers(pick, count, among=(1.0, 1.0, 2.0, 3.0, 8.0))
-    return {
-        "prior": weights / weights.sum(),
-        "groups": sorted(pick(range(3)) for _ in range(count)) if grouped else None,
-        "observe_rewards": pick((False, True)) if observe_rewards is None else observe_rewards,
-    }
-
-
-def build_family(
-    candidates: list[Keywords], prior: Floats, groups: list[int] | None, observe_rewards: bool
-) -> "bk.Family":
-    models = [build(candidate) for candidate in candidates]
-    if groups is None:
-        return bk.Family(models, prior=prior, observe_rewards=observe_rewards)
-    members = {f"group {group}": np.flatnonzero(np.equal(groups, group)) for group in groups}
-    parts = {
-        name: bk.Family(
-            [models[k] for k in held],
-            prior=prior[held] / prior[held].sum(),
-            observe_rewards=observe_rewards,
-        )
-        for name, held in members.items()
-    }
-    shares = [prior[held].sum() for held in members.values()]
-    return bk.Family.hierarchy(parts, prior=shares, observe_rewards=observe_rewards)
+    choices, settings = family_recipes(kind, options), (max_candidates, grouped, observe_rewards)
+    return _following(lambda pick: Candidates.draw(pick, pick(choices), *settings).family)
 
 
 def _following(recipe: Callable[[Pick], Drawn]) -> st.SearchStrategy[Drawn]:

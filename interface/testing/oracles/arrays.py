@@ -1,12 +1,12 @@
 """A model as dense arrays that always have a stage axis."""
 
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 
 from beliefkit.framework.arrays import Flags, Floats
-from beliefkit.framework.tabular import Model
+from beliefkit.framework.tabular import Model, Tabular
 
 
 @dataclass(frozen=True)
@@ -23,12 +23,17 @@ class Arrays:
     discount: float
     horizon: int | None
 
-    @classmethod
-    def of(cls, model: Model) -> Self:
-        given = model.compile().dense()
+    @staticmethod
+    def of(model: Model) -> "Arrays":
+        return Arrays._of(model.compile())
+
+    @staticmethod
+    @lru_cache(maxsize=16)
+    def _of(model: Tabular) -> "Arrays":
+        given = model.dense()
         stages, (states, actions) = given.horizon or 1, given.reward.shape[-2:]
         emission = np.eye(states) if given.emission is None else given.emission
-        return cls(
+        return Arrays(
             np.broadcast_to(given.transition, (stages, actions, states, states)),
             np.broadcast_to(emission, (stages, actions, states, emission.shape[-1])),
             np.broadcast_to(given.reward, (stages, states, actions)),
@@ -39,6 +44,11 @@ class Arrays:
             given.discount,
             given.horizon,
         )
+
+    def counting_steps(self) -> "Arrays":
+        """The same moves, with a reward of 1 for each step before the end."""
+        reward = np.broadcast_to(1.0 * ~self.terminal[:, None], self.reward.shape)
+        return replace(self, reward=reward, final_reward=np.zeros(len(self.start)))
 
     def joint(self, stage: int = 0) -> Floats:
         """[action, observation, state, next]: the chance of both. Runs that have ended drop out."""

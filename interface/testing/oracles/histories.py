@@ -2,18 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from functools import cache
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from functools import cache, partial
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from beliefkit.framework.arrays import Floats
 from beliefkit.framework.errors import ImpossibleObservation, ModelError
+from beliefkit.framework.family import Family
 from beliefkit.framework.tabular import Model, Tabular
 from beliefkit.testing.oracles.arrays import Arrays
-
-if TYPE_CHECKING:
-    from beliefkit.framework.family import Family
 
 Labels: TypeAlias = tuple[Any, ...]
 
@@ -48,7 +46,7 @@ def histories(model: Model, policy: Any, *, rewards: bool = False) -> dict[Histo
     return dict(chances)
 
 
-def posterior(family: "Family", episodes: Iterable[Any], prior: Any = None) -> Floats:
+def posterior(family: Family, episodes: Iterable[Any], prior: Any = None) -> Floats:
     """[candidate]: Bayes' rule over whole episodes, each an `Episode` or a `History`."""
     weights = np.array(family.prior if prior is None else prior, float)
     starts_differ = any((model.start != family.models[0].start).any() for model in family.models)
@@ -60,7 +58,7 @@ def posterior(family: "Family", episodes: Iterable[Any], prior: Any = None) -> F
     return weights
 
 
-def information_gain(family: "Family", policy: Any, belief: Any = None) -> float:
+def information_gain(family: Family, policy: Any, belief: Any = None) -> float:
     """The mutual information, in nats, between the candidate and one episode's history."""
     weights = np.asarray(family.prior if belief is None else belief, float)
     joint: dict[History, Floats] = defaultdict(lambda: np.zeros(len(weights)))
@@ -83,12 +81,7 @@ def paths(model: Model, policy: Any) -> Iterator[Path]:
     if tabular.horizon is None:
         raise ModelError("listing every episode needs a horizon")
 
-    @cache
-    def advice(seen: Labels) -> Any:
-        run = policy.start()
-        first = [run.act()] if tabular.kind == "pomdp" else []
-        return (first + [run.act(label) for label in seen])[-1]
-
+    advice = cache(partial(replayed, tabular, policy))
     step = _stepper(tabular)
     stack = _beginnings(tabular, tabular.start)
     while stack:
@@ -99,6 +92,13 @@ def paths(model: Model, policy: Any) -> Iterator[Path]:
             yield path
         else:
             stack.extend(step(path, advice(path.seen)))
+
+
+def replayed(model: Tabular, policy: Any, seen: Labels) -> Any:
+    """The action that a fresh run of the policy takes after these states or observations."""
+    run = policy.start()
+    first = [run.act()] if model.kind == "pomdp" else []
+    return (first + [run.act(label) for label in seen])[-1]
 
 
 def _likelihood(model: Tabular, episode: Any, start_counts: bool) -> float:

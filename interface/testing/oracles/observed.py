@@ -31,6 +31,16 @@ def best_values(model: Arrays, average: bool = False, stage: int = 0) -> Floats:
     return values
 
 
+def most_steps(model: Arrays) -> float:
+    """How many steps' rewards, discounted, can add up in a run that ends."""
+    if model.horizon is not None:
+        return float((model.discount ** np.arange(model.horizon)).sum())
+    if model.discount < 1:
+        return 1 / (1 - model.discount)
+    steps = every_policy(model.counting_steps())
+    return float(steps[np.isfinite(steps)].max(initial=0))
+
+
 def every_policy(model: Arrays, average: bool = False) -> Floats:
     """[policy, state]: the values of all deterministic stationary policies."""
     allowed = model.allowed[0]

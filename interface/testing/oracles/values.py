@@ -1,5 +1,7 @@
 """The value of the best policy, and of a given one, for any kind of model."""
 
+import math
+from collections import deque
 from typing import Any
 
 import numpy as np
@@ -8,12 +10,14 @@ from beliefkit.framework.arrays import Floats
 from beliefkit.framework.errors import ModelError
 from beliefkit.framework.policies.states import RandomisedPolicy, StatePolicy
 from beliefkit.framework.policies.vectors import GraphPolicy
-from beliefkit.framework.tabular import Model
+from beliefkit.framework.tabular import Model, Tabular, own_criterion
 from beliefkit.testing.oracles.arrays import Arrays
 from beliefkit.testing.oracles.chains import expectation
 from beliefkit.testing.oracles.hidden import bracket, expectimax, graph_values
-from beliefkit.testing.oracles.histories import paths
+from beliefkit.testing.oracles.histories import Labels, paths, replayed
 from beliefkit.testing.oracles.observed import best_values, rule_values
+
+FOLLOWED_HISTORIES = 30
 
 
 def optimal_value(
@@ -46,7 +50,11 @@ def policy_value(model: Model, policy: Any, *, average: bool = False) -> float:
     """The expected return of a table or a graph; with a horizon, of any deterministic policy."""
     arrays = Arrays.of(model)
     if isinstance(policy, StatePolicy | RandomisedPolicy):
-        return expectation(arrays.start, rule_values(arrays, action_rule(policy), average))
+        rule = _action_rule(policy)
+        if (rule * ~arrays.allowed).any():
+            raise ModelError("the policy takes a barred action")
+        rule = np.broadcast_to(rule, arrays.allowed.shape)
+        return expectation(arrays.start, rule_values(arrays, rule, average))
     if isinstance(policy, GraphPolicy):
         values = graph_values(model, policy.first_node, policy.action, policy.successor)
         node = (policy.alpha_vectors[: policy.first_node[1]] @ policy.model.start).argmax()
@@ -54,7 +62,42 @@ def policy_value(model: Model, policy: Any, *, average: bool = False) -> float:
     return sum(path.chance * path.earned for path in paths(model, policy))
 
 
-def action_rule(policy: StatePolicy | RandomisedPolicy) -> Floats:
+def most_earned(model: Tabular, policy: Any, average: bool = False) -> float:
+    """`policy_value` where that can be had, and otherwise a bound on it from above."""
+    if isinstance(policy, StatePolicy | RandomisedPolicy | GraphPolicy):
+        return policy_value(model, policy, average=average)
+    arrays = Arrays.of(model)
+    if model.kind == "pomdp":
+        return _followed(model, arrays, policy)
+    rule = np.zeros(arrays.reward.shape)
+    for stage, state in np.ndindex(rule.shape[:2]):
+        if not model.terminal[state]:
+            action = policy.start(stage=stage).act(model.states[state])
+            rule[stage, state, model.actions.position(action)] = 1
+    rule[:, model.terminal, 0] = 1
+    return policy_value(model, RandomisedPolicy(model, own_criterion(model), rule), average=average)
+
+
+def _followed(model: Tabular, arrays: Arrays, policy: Any) -> float:
+    """Follow the policy down its histories. With no horizon, stop early and reveal the state."""
+    earned, frontier = 0.0, deque[tuple[Labels, Floats]]([((), arrays.start * ~arrays.terminal)])
+    budget = math.inf if arrays.horizon else FOLLOWED_HISTORIES
+    afterwards = arrays.final_reward if arrays.horizon else best_values(arrays)
+    while frontier:
+        seen, mass = frontier.popleft()  # mass [state]: the discounted chance of getting here
+        if len(seen) == arrays.horizon or budget <= 0:
+            earned += float(mass @ afterwards)
+        elif mass.any():
+            stage = len(seen) if arrays.horizon else 0
+            action = model.actions.position(replayed(model, policy, seen))
+            earned += float(mass @ arrays.reward[stage, :, action])
+            after = arrays.discount * (mass @ arrays.joint(stage)[action]) * ~arrays.terminal
+            frontier.extend(zip([(*seen, o) for o in model.observations], after, strict=True))
+            budget -= 1
+    return earned
+
+
+def _action_rule(policy: StatePolicy | RandomisedPolicy) -> Floats:
     """[layer, state, action]: the probability of each action."""
     if isinstance(policy, RandomisedPolicy):
         return policy.probability
