@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from beliefkit.framework.arrays import Floats, Indices, Rows, starts
+from beliefkit.framework.criterion import CriterionKind
 from beliefkit.framework.policies.vectors import GraphPolicy
 from beliefkit.solvers.bounds import Envelope
 from beliefkit.solvers.pomdp.cells import Cells
@@ -12,6 +13,8 @@ from beliefkit.solvers.pomdp.controller import Controller
 from beliefkit.solvers.pomdp.dynamics import Dynamics, chosen, value_range
 from beliefkit.solvers.problem import Problem
 from beliefkit.solvers.solution import Solution
+
+CRITERIA: tuple[CriterionKind, ...] = ("finite", "discounted", "total")
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -4,6 +4,7 @@ A place is a state at a layer: `layer * states + state`. Beliefs are sparse rows
 each knows its own stage, and one algorithm serves problems with and without a horizon.
 """
 
+import math
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -15,7 +16,8 @@ from beliefkit.solvers.problem import Problem
 
 Array = TypeVar("Array", Floats, Indices)
 
-MOST_VALUES = 40_000_000
+MOST_VALUES = 20_000_000
+USUAL_RUN = 50.0  # steps, for a problem that ends at no set time
 
 
 class Dynamics(NamedTuple):
@@ -56,6 +58,14 @@ def dynamics_of(problem: Problem) -> Dynamics:
         states,
         len(model.observations),
     )
+
+
+def foresight(dynamics: Dynamics) -> float:
+    """About how many steps ahead matter."""
+    discounted = 1 / (1 - dynamics.discount) if dynamics.discount < 1 else math.inf
+    if dynamics.following[-1] < 0:
+        return min(discounted, len(dynamics.following))
+    return discounted if dynamics.discount < 1 else USUAL_RUN
 
 
 def value_range(dynamics: Dynamics) -> tuple[Floats, Floats]:

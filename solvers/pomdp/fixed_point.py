@@ -74,8 +74,9 @@ class _Mixer:
     """Finds the mixture of recent iterates whose step is shortest."""
 
     def __init__(self, size: int) -> None:
-        self.values = np.empty((MEMORY, size))  # differences between consecutive iterates
-        self.steps = np.empty((MEMORY, size))
+        self.memory = max(1, min(MEMORY, 10_000_000 // (size + 1)))
+        self.values = np.empty((self.memory, size))  # differences between consecutive iterates
+        self.steps = np.empty((self.memory, size))
         self.products = np.zeros((MEMORY, MEMORY))
         self.last: tuple[Floats, Floats] | None = None
         self.count = 0
@@ -88,9 +89,9 @@ class _Mixer:
         size = np.abs(difference).max()
         if size == 0:
             return values
-        slot = self.count % MEMORY
+        slot = self.count % self.memory
         self.count += 1
-        used = min(self.count, MEMORY)
+        used = min(self.count, self.memory)
         self.steps[slot], self.values[slot] = difference / size, (values - last[0]) / size
         steps = self.steps[:used]
         self.products[slot, :used] = self.products[:used, slot] = steps @ steps[slot]

@@ -10,7 +10,11 @@ from dataclasses import replace
 import numpy as np
 
 from beliefkit.framework.arrays import Floats, Rows
+from beliefkit.framework.errors import ModelError
 from beliefkit.framework.kernels import Alarm, has_rung, kernel
+from beliefkit.framework.labels import listing
+from beliefkit.solvers.bounds import StateBounds
+from beliefkit.solvers.mdp.methods import auto as solve_mdp
 from beliefkit.solvers.pomdp.dynamics import (
     Dynamics,
     Outcomes,
@@ -20,7 +24,6 @@ from beliefkit.solvers.pomdp.dynamics import (
 )
 from beliefkit.solvers.pomdp.fixed_point import settle
 from beliefkit.solvers.problem import Clock, Problem
-from beliefkit.solvers.registry import methods
 
 
 def fully_observed_values(problem: Problem, dynamics: Dynamics) -> Floats:
@@ -39,7 +42,7 @@ def fully_observed_values(problem: Problem, dynamics: Dynamics) -> Floats:
         return np.asarray(change)
 
     if problem.criterion.kind == "total":
-        return backup(_fully_observed_total(problem))
+        return _refusing_endless_loss(problem, backup(_fully_observed_total(problem)))
     ceiling = value_range(dynamics)[1]
     if problem.criterion.kind == "discounted":
         accuracy = (1 - dynamics.discount) * fine_accuracy(problem)
@@ -55,21 +58,39 @@ def fully_observed_values(problem: Problem, dynamics: Dynamics) -> Floats:
 
 def _fully_observed_total(problem: Problem) -> Floats:
     """The MDP solver also refuses, by name, states whose total reward is unbounded."""
-    (auto,) = (m for m in methods("mdp") if m.name == "auto" and "total" in m.criteria)
-    bounds = auto.run(replace(problem, history=[], tolerance=fine_accuracy(problem))).bounds
+    bounds = solve_mdp(replace(problem, history=[], tolerance=fine_accuracy(problem))).bounds
+    assert isinstance(bounds, StateBounds)
     return np.asarray(bounds.upper[0])
 
 
-def fast_informed_values(problem: Problem, dynamics: Dynamics) -> Floats:
-    """Q(s, a) = r(s, a) + discount Σ_o max_a' Σ_s' P(s', o | s, a) Q(s', a')."""
+def _refusing_endless_loss(problem: Problem, values: Floats) -> Floats:
+    risky = (values == -np.inf) & (problem.model.start > 0)[:, None]
+    if risky.any(axis=0).all():
+        states = listing(problem.model.states[state] for state in np.flatnonzero(risky.any(axis=1)))
+        raise ModelError(
+            f"the total reward of {problem.model.name} is unbounded below: every first action "
+            f"risks losing for ever from one of {states}; give a horizon or a discount"
+        )
+    return values
+
+
+def fast_informed_values(problem: Problem, dynamics: Dynamics, coarseness: float = 0) -> Floats:
+    """Q(s, a) = r(s, a) + discount Σ_o max_a' Σ_s' P(s', o | s, a) Q(s', a').
+
+    `coarseness` is an error that will do, as a part of the spread of the values.
+    """
     known = fully_observed_values(problem, dynamics)
     certain, room = certainties(len(known)), room_for_outcomes(dynamics)
     alarm = problem.clock.alarm()
 
     def sweep(values: Floats) -> Floats:
-        return _informed_sweep(dynamics, certain, values.reshape(known.shape), room, alarm).ravel()
+        before = values.copy()
+        _informed_sweep(dynamics, certain, values.reshape(known.shape), room, alarm)
+        return values - before
 
-    accuracy = fine_accuracy(problem)
+    best = known.max(axis=1)
+    spread = float(np.median(best) - np.quantile(best, 0.1)) if np.isfinite(best).all() else 0.0
+    accuracy = max(4 * fine_accuracy(problem), coarseness * spread)
     values = tightened(dynamics, sweep, known.ravel(), accuracy, problem.clock, 2000)
     return values.reshape(known.shape)
 
@@ -113,12 +134,11 @@ def tightened(
     return np.minimum(upper, values)
 
 
-@kernel
+@kernel(_nrt=False)
 def _informed_sweep(
     dynamics: Dynamics, certain: Rows, values: Floats, outcomes: Outcomes, alarm: Alarm
-) -> Floats:
+) -> None:
     joint, actions = outcomes.joint, values.shape[1]
-    change = np.zeros(values.shape)
     for place in range(len(values) - 1, -1, -1):
         if has_rung(alarm):
             break
@@ -134,6 +154,4 @@ def _informed_sweep(
                         total += joint.weight[entry] * values[joint.column[entry], following]
                     best = max(best, total)
                 value += dynamics.discount * best
-            change[place, action] = value - values[place, action]
             values[place, action] = value
-    return change

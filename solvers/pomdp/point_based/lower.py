@@ -1,0 +1,218 @@
+"""The lower bound: a policy graph, grown by backups and now and then closed on itself."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from beliefkit.framework.arrays import Floats, Indices, Rows
+from beliefkit.solvers.pomdp.answers import over_whole_layers
+from beliefkit.solvers.pomdp.cells import cell_of, finest_cells, with_every_action
+from beliefkit.solvers.pomdp.controller import (
+    Controller,
+    blind_controller,
+    evaluated,
+    reachable,
+    restricted,
+)
+from beliefkit.solvers.pomdp.dynamics import (
+    Dynamics,
+    belief_row,
+    chosen,
+    every_row,
+    foresight,
+    room_for_outcomes,
+    stacked,
+)
+from beliefkit.solvers.pomdp.point_based.backups import back_up, best_edges, best_nodes, shelved
+from beliefkit.solvers.pomdp.point_based.piles import Pile
+from beliefkit.solvers.problem import Problem
+
+MOST_BYTES = 200_000_000
+MOST_POLICY_BYTES = 400_000_000
+
+
+class Plan(NamedTuple):
+    value: float  # from the start
+    controller: Controller
+    nodes: Indices  # those to keep; no edge leaves them
+
+
+class LowerBound:
+    """A backup adds a node whose edges lead to older ones, so its vector is earned at once.
+
+    Only active nodes, which are best at some belief, are searched; the rest stay while edges lead
+    to them. Each active node has a witness: the belief that it was made for. `plan` is the best
+    that is certain so far, and has at most `most_nodes` nodes.
+    """
+
+    def __init__(self, problem: Problem, dynamics: Dynamics) -> None:
+        self.dynamics, self.clock = dynamics, problem.clock
+        self.blind = blind = blind_controller(problem, dynamics)
+        self.cells = cells = finest_cells(dynamics, problem.model.start, self.clock)
+        self.start, self.room = belief_row(problem.model.start), room_for_outcomes(dynamics)
+        # The policy spells out every state of every vector, which takes time as well as memory.
+        policy_bytes = min(MOST_POLICY_BYTES, 5e7 * (1 + self.clock.remaining()))
+        self.most_nodes = len(blind.cell) + int(
+            policy_bytes / (8 * dynamics.states + 12 * dynamics.observations)
+        )
+        self.node_bytes = 8 * cells.width + 4 * dynamics.observations + 8
+        self.most_beliefs = max(1, MOST_BYTES // 6 // self.node_bytes)
+        self.made, self._credit, self._wariness = 0, 0.0, 1.0
+        self._outgrown = False
+        self.actions = dynamics.reward.shape[1]
+        # A run that never ends counts as a vast loss, so that backups can make it less likely.
+        self.endless = -1e6 * np.abs(dynamics.reward).max()
+        self.generic = with_every_action(every_row(cells.uniform), self.actions)
+        self.witnesses = chosen(cells.uniform, self.generic[0])
+        value = (blind.vectors[: self.actions, self.start.column] @ self.start.weight).max()
+        self.plan = Plan(float(value), blind, np.zeros(0, np.int32))
+        first = self._blind_in_cells(blind)
+        self._begin_with(first)
+        edges = self._edges(cells.uniform, *self.generic)
+        # [cell * actions + action, observation]: for what a node's own witness cannot observe
+        self.fallback = np.where(
+            edges < 0, -1, edges - edges % self.actions + first.action[:, None]
+        )
+        self._begin_with(first._replace(successor=self.fallback))
+
+    @property
+    def controller(self) -> Controller:
+        return Controller(*(pile.items for pile in self._nodes))
+
+    @property
+    def estimate(self) -> float:
+        """The best vector at the start. It is for guidance only: what counts is `plan`."""
+        alarm = self.clock.alarm()
+        return float(
+            best_nodes(self.cells, self.shelf, self.start, every_row(self.start), alarm)[1][0]
+        )
+
+    def gap_to(self, upper: float) -> float:
+        """A positive, finite scale for what is worth doing next."""
+        return max(upper - self.estimate, 1e-12 * abs(upper), 1e-300)
+
+    def policy_graph(self) -> Controller:
+        return over_whole_layers(self.dynamics, self.cells, *self.plan[1:], self.blind)
+
+    def improve(self, beliefs: Rows, promise: Floats, upper: float) -> None:
+        """Back up the beliefs in turn. `promise` [belief, action] bounds what each action earns."""
+        if self.clock.expired():
+            return
+        margin = 0.01 * self.gap_to(upper) / foresight(self.dynamics)
+        if len(self.active) * self.node_bytes < MOST_BYTES // 2:
+            self._back_up(beliefs, promise, margin)
+        full = len(self.controller.cell) * self.node_bytes > MOST_BYTES
+        if self._closing_is_due(beliefs) or full or self.guessing or self._outgrown:
+            gap = self.gap_to(upper)
+            adopted = self._close(0.02 * gap, np.inf if full else 0.02 * gap)
+            self._credit, self._wariness = 0.0, 1.0 if adopted else 2 * self._wariness
+
+    def _closing_is_due(self, beliefs: Rows) -> bool:
+        """Whether backups have cost about as much as closing would, or more if it keeps failing."""
+        dynamics, nodes = self.dynamics, len(self.active)
+        sights, moves = (
+            len(rows.column) / len(rows.first) for rows in (dynamics.emission, dynamics.transition)
+        )
+        vector = 2 * self.cells.width * (sights + moves + 2)
+        searching = (
+            self.actions * sights * len(beliefs.column) * (0.1 * nodes / self.cells.size + 10)
+        )
+        self._credit += 3e5 + searching + vector * len(beliefs.first)
+        sweeps = 1 if dynamics.following[-1] < 0 else 2 * min(foresight(dynamics), 100)
+        return self._credit > self._wariness * nodes * vector * sweeps
+
+    def _back_up(self, beliefs: Rows, promise: Floats, margin: float) -> None:
+        used = len(self.controller.cell)
+        spare = np.bincount(cell_of(self.cells, beliefs), minlength=self.cells.size)
+        self.shelf = shelved(self.cells, self.controller, self.active, spare)
+        for pile in self._nodes:
+            pile.add(0, len(promise))
+        fallback = self.fallback.reshape(self.cells.size, self.actions, -1)
+        rows = back_up(
+            self.dynamics, self.cells, self.shelf, self.controller, used, fallback,
+            beliefs, promise, margin, self.room, self.clock.alarm(),
+        )  # fmt: skip
+        for pile in self._nodes:
+            pile.cut(used + len(rows))
+        self.active = np.append(self.active, np.arange(used, used + len(rows), dtype=np.int32))
+        self.witnesses = stacked([self.witnesses, chosen(beliefs, rows)])
+        self.made += len(rows)
+        self._prune(beliefs)
+        if not self.guessing:
+            self._offer(self.controller, self.active)
+
+    def _close(self, accuracy: float, allowance: float) -> bool:
+        """Point every edge at the best active node for the witness's next belief, and evaluate.
+
+        That looks all the way ahead at once and lets the inactive nodes go, but it can also make
+        bad cycles. Says whether it was adopted, for losing at most `allowance` at the start.
+        """
+        old, nodes = self.controller, self.active
+        edges = self._edges(self.witnesses, every_row(self.witnesses), old.action[nodes])
+        usual = self.fallback[old.cell[nodes] * self.actions + old.action[nodes]]
+        successor = old.successor.copy()
+        successor[nodes] = np.where(edges < 0, usual, edges)
+        closed, renamed = restricted(old._replace(successor=successor), nodes)
+        if self.clock.expired():
+            return False
+        vectors = evaluated(self.dynamics, self.cells, closed, accuracy, self.clock)
+        if self.clock.expired():
+            return False
+        closed = closed._replace(vectors=vectors)
+        if self._offer(closed, renamed[nodes]) < self.estimate - allowance:
+            return False
+        self.fallback = renamed[self.fallback]
+        self._begin_with(closed)
+        return True
+
+    def _begin_with(self, controller: Controller) -> None:
+        finite = controller.vectors > -np.inf
+        self.guessing = not finite.all()
+        vectors = np.where(finite, controller.vectors, self.endless)
+        self._nodes = [Pile(array) for array in controller._replace(vectors=vectors)]
+        self.active = np.arange(len(vectors), dtype=np.int32)
+        self.shelf = shelved(self.cells, self.controller, self.active)
+        self._tidy_size = len(vectors)
+
+    def _prune(self, recent: Rows) -> None:
+        fallback = self._edges(self.cells.uniform, *self.generic)
+        beliefs = stacked([self.start, self.cells.uniform, self.witnesses, recent])
+        wanted = best_nodes(self.cells, self.shelf, beliefs, every_row(beliefs), self.clock.alarm())
+        if self.clock.expired():
+            return
+        kept = np.flatnonzero(np.isin(self.active, np.append(wanted[0], fallback)))
+        self.active, self.witnesses = self.active[kept], chosen(self.witnesses, kept)
+        self.fallback = fallback
+        if len(self.controller.cell) > 2 * self._tidy_size:
+            needed, renamed = restricted(self.controller, reachable(self.controller, self.active))
+            self._nodes, self._tidy_size = [Pile(array) for array in needed], len(needed.cell)
+            self.active, self.fallback = renamed[self.active], renamed[fallback]
+        self.shelf = shelved(self.cells, self.controller, self.active)
+
+    def _offer(self, controller: Controller, nodes: Indices) -> float:
+        """Make the best of `nodes` at the start the plan, if it is better and fits. Its value."""
+        here = nodes[controller.cell[nodes] == cell_of(self.cells, self.start)]
+        held = controller.vectors[np.ix_(here, self.cells.slot[self.start.column])]
+        values = held @ self.start.weight
+        value = float(values.max())
+        if value >= self.plan.value:
+            for entries in (nodes, here[[values.argmax()]]):
+                if len(kept := reachable(controller, entries)) <= self.most_nodes:
+                    self.plan = Plan(value, controller, kept)
+                    break
+        self._outgrown = value > self.plan.value
+        return value
+
+    def _edges(self, beliefs: Rows, rows: Indices, actions: Indices) -> Indices:
+        choices, alarm = (beliefs, rows, actions), self.clock.alarm()
+        return best_edges(self.dynamics, self.cells, self.shelf, *choices, self.room, alarm)
+
+    def _blind_in_cells(self, blind: Controller) -> Controller:
+        """Node `cell * actions + action`, as yet without edges."""
+        cell, action = self.generic
+        node, place = self.witnesses.owners(), self.witnesses.column
+        layer, state = np.divmod(place, self.dynamics.states)
+        vectors = np.zeros((len(cell), self.cells.width))
+        source = layer * self.actions + action[node]
+        vectors[node, self.cells.slot[place]] = blind.vectors[source, state]
+        return Controller(cell, action, np.zeros((len(cell), 0), np.int32), vectors)

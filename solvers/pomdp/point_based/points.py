@@ -1,0 +1,170 @@
+"""The belief points of the upper bound, the branches between them, and how both grow."""
+
+import numpy as np
+
+from beliefkit.framework.arrays import Floats, Indices, Rows, owners, starts
+from beliefkit.framework.kernels import in_parallel, thread_count
+from beliefkit.solvers.pomdp.cells import Cells
+from beliefkit.solvers.pomdp.dynamics import Dynamics, branches, chosen, every_row
+from beliefkit.solvers.pomdp.informed import certainties
+from beliefkit.solvers.pomdp.point_based.backups import Shelf, best_nodes
+from beliefkit.solvers.pomdp.point_based.interpolation import Catalogue, catalogue, interpolate
+from beliefkit.solvers.pomdp.point_based.piles import Pile, RowPile
+from beliefkit.solvers.pomdp.point_based.relaxation import Relaxation, sweep
+from beliefkit.solvers.problem import Clock
+
+BRANCHES_PER_THREAD = 200
+
+
+class Points:
+    """The growing arrays of a `Relaxation`. Its values are true upper bounds at all times."""
+
+    def __init__(
+        self, dynamics: Dynamics, cells: Cells, start: Rows, informed: Floats, clock: Clock
+    ) -> None:
+        self.dynamics, self.cells, self.clock = dynamics, cells, clock
+        self.corners, self.actions = informed.shape
+        # A belief is the mixture of corners that it is, so one pile holds beliefs and mixtures.
+        self.mixtures = RowPile(certainties(self.corners))
+        # [point]
+        self.values = Pile(informed.copy())
+        self.origin = Pile(np.full(self.corners, -1, np.int32))
+        self.point_belief = Pile(np.arange(self.corners, dtype=np.int32))
+        self.point_lower = Pile(informed.max(axis=1))  # a guess, like `lower`
+        # [pair]
+        self.reward = Pile(np.zeros(informed.size))
+        self.span = Pile(np.full((informed.size, 2), -1, np.int32))
+        # [branch]
+        self.chance, self.lower = Pile(np.zeros(0)), Pile(np.zeros(0))
+        self.belief, self.parent, self.choice = (Pile(np.zeros(0, np.int32)) for _ in range(3))
+        self.using = Pile(np.zeros((0, self.actions), np.int32))
+        self.root = int(self._add_points(self._add_branches(start, 1.0, -1, 0.0))[0])
+        self._tidy_size = self.corners
+
+    def __len__(self) -> int:
+        return len(self.origin.items) - self.corners
+
+    @property
+    def bytes(self) -> int:
+        """About how much memory has been added to that of the corners."""
+        entries, per_point = (
+            len(self.mixtures.rows.column),
+            4 * self.cells.width + 48 * self.actions,
+        )
+        return (
+            12 * entries + (32 + 12 * self.actions) * len(self.chance.items) + per_point * len(self)
+        )
+
+    def relaxation(self) -> Relaxation:
+        piles = (self.values, self.origin, self.reward, self.span, self.chance, self.using)
+        return Relaxation._make([*(p.items for p in piles), self.choice.items, self.mixtures.rows])
+
+    def place(self, points: Indices) -> Indices:
+        """One of the places that each point holds."""
+        mixtures = self.mixtures.rows
+        return mixtures.column[mixtures.first[self.point_belief.items[points]]]
+
+    def beliefs(self, points: Indices) -> Rows:
+        return chosen(self.mixtures.rows, self.point_belief.items[points])
+
+    def catalogue(self) -> Catalogue:
+        points = np.arange(self.corners, len(self.origin.items), dtype=np.int32)
+        points = points[np.argsort(self.cells.cell[self.place(points)], kind="stable")]
+        return catalogue(self.cells, self.beliefs(points), points, self.values.items)
+
+    def lower_at(self, shelf: Shelf, rows: Indices) -> Floats:
+        return best_nodes(self.cells, shelf, self.mixtures.rows, rows, self.clock.alarm())[1]
+
+    def interpolate(self, known: Catalogue, ends: Indices) -> None:
+        """Look for better mixtures for these branches."""
+        arrays, alarm = (
+            (self.cells, known, self.values.items, self.mixtures.rows),
+            self.clock.alarm(),
+        )
+
+        def improve(part: Indices) -> tuple[Indices, Rows]:
+            beliefs, using, lower = (p.items[part] for p in (self.belief, self.using, self.lower))
+            return using, Rows(*interpolate(*arrays, beliefs, using, lower, alarm))
+
+        count = min(len(ends) // BRANCHES_PER_THREAD + 1, thread_count(), len(ends))
+        parts = [ends[i::count] for i in range(count)]
+        for part, (using, found) in zip(parts, in_parallel(improve, parts), strict=True):
+            using[using < 0] = self.mixtures.add(found)[~using[using < 0]]
+            self.using.items[part] = using
+
+    def expand(self, known: Catalogue, shelf: Shelf, pairs: Indices) -> Indices:
+        """Give these pairs their branches, and return those."""
+        points, actions = np.divmod(pairs, self.actions)
+        rows = self.point_belief.items[points]
+        after = branches(self.dynamics, self.mixtures.rows, rows, actions)
+        first, chance = after.first + len(self.chance.items), self.dynamics.discount * after.chance
+        ends = self._add_branches(after.beliefs, chance, pairs[owners(after.first)], 0.0)
+        self.lower.items[ends] = self.lower_at(shelf, self.belief.items[ends])
+        self.reward.items[pairs] = after.reward
+        self.span.items[pairs, 0], self.span.items[pairs, 1] = first[:-1], first[1:]
+        self.interpolate(known, ends)
+        before = self.values.items[points, actions]
+        self._update(pairs)
+        self.values.items[points, actions] = np.minimum(before, self.values.items[points, actions])
+        return ends
+
+    def sprout(self, known: Catalogue, ends: Indices, negligible: float) -> Indices:
+        """Make points of these branches' beliefs, and return those.
+
+        A point serves only beliefs that hold every place that it holds, so entries that are
+        `negligible` beside the largest are left to the corners.
+        """
+        beliefs = chosen(self.mixtures.rows, self.belief.items[ends])
+        row, largest = beliefs.owners(), np.maximum.reduceat(beliefs.weight, beliefs.first[:-1])
+        kept = beliefs.weight >= negligible * largest[row]
+        mass, counts = np.bincount(row, beliefs.weight * kept), np.bincount(row[kept])
+        heads = Rows(starts(counts), beliefs.column[kept], (beliefs.weight / mass[row])[kept])
+        origins = self._add_branches(heads, 1.0, -1, self.lower.items[ends])
+        dropped = np.diff(beliefs.first) - counts
+        self.using.items[origins[dropped == 0]] = self.using.items[ends[dropped == 0]]
+        self.interpolate(known, origins[dropped > 0])
+        points = self._add_points(origins)
+        spots = starts(dropped)[:-1]
+        column = np.insert(beliefs.column[~kept], spots, points)
+        links = Rows(starts(dropped + 1), column, np.insert(beliefs.weight[~kept], spots, mass))
+        self.using.items[ends] = self.mixtures.add(links)[:, None]
+        return points
+
+    def tidy(self) -> None:
+        """Let go of mixtures that have been bettered, once there are many."""
+        rows = self.mixtures.rows
+        if len(rows.column) < 1.5 * self._tidy_size + 1e6:
+            return
+        holders, needed = (self.point_belief, self.belief, self.using), every_row(rows) < 0
+        for pile in holders:
+            needed[pile.items] = True
+        renamed = np.cumsum(needed, dtype=np.int32) - 1
+        for pile in holders:
+            pile.items[:] = renamed[pile.items]
+        entries = np.repeat(needed, np.diff(rows.first))
+        first = starts(np.diff(rows.first)[needed])
+        self.mixtures = RowPile(Rows(first, rows.column[entries], rows.weight[entries]))
+        self._tidy_size = int(first[-1])
+
+    def _add_branches(
+        self, beliefs: Rows, chance: Floats | float, parent: Indices | int, lower: Floats | float
+    ) -> Indices:
+        begin, rows = len(self.chance.items), self.mixtures.add(beliefs)
+        piles = (self.chance, self.parent, self.lower, self.belief, self.using, self.choice)
+        for pile, items in zip(piles, (chance, parent, lower, rows, rows[:, None], 0), strict=True):
+            pile.add(items, len(rows))
+        return np.arange(begin, begin + len(rows), dtype=np.int32)
+
+    def _add_points(self, origins: Indices) -> Indices:
+        begin, count = len(self.origin.items), len(origins)
+        self.origin.add(origins)
+        self.point_belief.add(self.belief.items[origins])
+        self.point_lower.add(self.lower.items[origins])
+        self.values.add(0, count)
+        self.reward.add(0, count * self.actions)
+        self.span.add(-1, count * self.actions)
+        self._update(np.arange(begin * self.actions, len(self.reward.items), dtype=np.int32))
+        return np.arange(begin, begin + count, dtype=np.int32)
+
+    def _update(self, pairs: Indices) -> None:
+        sweep(self.relaxation(), pairs, 0, Clock().alarm())
