@@ -2,23 +2,24 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Mapping
 from concurrent.futures import Executor, as_completed
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from beliefkit.framework.criterion import valid_count
 from beliefkit.framework.errors import ModelError
 from beliefkit.framework.family import Family
 from beliefkit.framework.tabular import Model
 from beliefkit.learners.learner import Batch, Learner, Player, Record
 from beliefkit.learners.registry import lookup, name_of, task_for
 from beliefkit.learners.result import Result
-from beliefkit.learners.task import Task, valid_count
+from beliefkit.learners.task import Task
 
 Learners: TypeAlias = str | Learner | Iterable[str | Learner] | Mapping[str, str | Learner]
 Job: TypeAlias = tuple[int, Batch]  # which learner, on which runs
@@ -48,7 +49,7 @@ def experiment(
     if (episodes is None) == (steps is None):
         raise ModelError("give either episodes=, or steps= for a continuing task")
     labelled = _labelled(learners)
-    task, *_ = (task_for(chosen, family, episodes, steps) for chosen in labelled.values())
+    task = task_for(labelled.values(), family, episodes, steps)
     replications = valid_count(replications, "replications")
     seed = valid_count(seed, "seed", least=0)
     shape = (len(labelled), len(task.models), replications, episodes or len(task.times))
@@ -61,7 +62,7 @@ def experiment(
     jobs = list(product(range(len(players)), _batches(task, replications, seed)))
     regret, posterior = np.full((2, *map(int, shape)), np.nan)
     done = 0
-    with closing(_played(players, jobs, executor)) as finished:  # type: ignore[type-var]
+    with closing(_played(players, jobs, executor)) as finished:
         for (index, batch), record in finished:
             regret[index, batch.truth, batch.replication] = record.regret
             if record.posterior is not None:
@@ -69,7 +70,8 @@ def experiment(
             done += len(batch.truth)
             if progress is not None:
                 progress(done, math.prod(shape[:3]))
-    return Result(task, tuple(labelled), regret, posterior)
+    # A copy of the task leaves its large tables behind.
+    return Result(replace(task), tuple(labelled), regret, posterior)
 
 
 def _labelled(learners: Learners) -> dict[str, Learner]:
@@ -77,7 +79,7 @@ def _labelled(learners: Learners) -> dict[str, Learner]:
         pairs = [(str(label), lookup(wanted)) for label, wanted in learners.items()]
     else:
         alone = isinstance(learners, str | Learner) or not isinstance(learners, Iterable)
-        asked: list[Any] = [learners] if alone else list(learners)  # type: ignore[arg-type]
+        asked: list[Any] = [learners] if alone else list(learners)
         names = [each if isinstance(each, str) else name_of(lookup(each)) for each in asked]
         pairs = [
             (name if names.count(name) == 1 or name is each else f"{name}({each})", lookup(each))
@@ -100,7 +102,7 @@ def _batches(task: Task, replications: int, seed: int) -> list[Batch]:
 
 def _played(
     players: list[Player], jobs: list[Job], executor: Executor | None
-) -> Iterator[tuple[Job, Record]]:
+) -> Generator[tuple[Job, Record], None, None]:
     if executor is None:
         yield from (((index, batch), players[index](batch)) for index, batch in jobs)
         return

@@ -2,16 +2,18 @@
 
 import inspect
 import pkgutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import cache
 from importlib import import_module
+from itertools import product
 from typing import Any, TypeVar
 
+from beliefkit.framework.criterion import valid_count
 from beliefkit.framework.errors import ModelError
 from beliefkit.framework.family import Family
 from beliefkit.framework.tabular import Model
 from beliefkit.learners.learner import Agent, Learner
-from beliefkit.learners.task import Task, valid_count
+from beliefkit.learners.task import Task
 
 Kind = TypeVar("Kind", bound=type[Learner])
 
@@ -52,7 +54,9 @@ def learner_class(name: str) -> type[Learner]:
     if name not in _LEARNERS:
         for entry in _entry_points().select(name=name):
             try:
-                register(name)(entry.load())
+                loaded = entry.load()
+                if name not in _LEARNERS:  # loading may have registered it
+                    register(name)(loaded)
             except Exception as error:
                 raise ModelError(f"cannot load {name!r} from {entry.value}: {error}") from error
     if name not in _LEARNERS:
@@ -89,18 +93,19 @@ def learner(
 ) -> Agent:
     """An agent that learns in the field. Give `episodes` or `steps` if you know how many remain."""
     chosen = lookup(name)
-    task = task_for(chosen, family, episodes, steps)
+    task = task_for([chosen], family, episodes, steps)
     return chosen.agent(task, valid_count(seed, "seed", least=0))
 
 
 def task_for(
-    chosen: Learner, family: Family | Model, episodes: int | None, steps: int | None
+    learners: Collection[Learner], family: Family | Model, episodes: int | None, steps: int | None
 ) -> Task:
     lengths = {"episodes": episodes, "steps": steps}
-    for unit, length in lengths.items():
+    for chosen, (unit, length) in product(learners, lengths.items()):
         if length is not None and unit != chosen.unit:
             raise ModelError(f"{name_of(chosen)} takes {chosen.unit}=, not {unit}=")
-    return Task.of(family, chosen.unit, lengths[chosen.unit])
+    (shared,) = {chosen.unit for chosen in learners}
+    return Task.of(family, shared, lengths[shared])
 
 
 def restore(snapshot: Mapping[str, Any], family: Family | Model) -> Agent:

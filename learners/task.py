@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from beliefkit.framework.arrays import Floats
-from beliefkit.framework.criterion import Criterion, is_whole
+from beliefkit.framework.criterion import Criterion, valid_count
 from beliefkit.framework.errors import ModelError
 from beliefkit.framework.family import Family
 from beliefkit.framework.tabular import Model, Tabular, compiled_for, own_criterion
@@ -71,9 +71,3 @@ class Task:
         if build not in self._built:
             self._built[build] = build(self)
         return cast(Built, self._built[build])
-
-
-def valid_count(number: Any, name: str, least: int = 1) -> int:
-    if not is_whole(number) or number < least:
-        raise ModelError(f"{name} must be a whole number, {least} or more, not {number!r}")
-    return int(number)

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from beliefkit.framework.criterion import valid_count
 from beliefkit.framework.family import Family
 from beliefkit.learners.episodic.evidence import alike, evidence_of, layers
 from beliefkit.learners.episodic.posterior import entropy
@@ -12,7 +13,7 @@ from beliefkit.learners.episodic.strategy import Strategy
 from beliefkit.learners.episodic.view import analysis_of
 from beliefkit.learners.learner import Learner
 from beliefkit.learners.registry import lookup
-from beliefkit.learners.task import Task, valid_count
+from beliefkit.learners.task import Task
 
 PROVED_FOR = (PosteriorSampling, IDPS, PSOverPS, IDPSOverPS)
 

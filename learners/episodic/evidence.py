@@ -132,7 +132,7 @@ def _step(model: Tabular, stage: int, offset: int) -> _Moves:
         reward[entry],
     )
     order = np.argsort(moves.situation, kind="stable")
-    return _Moves(*(column[order] for column in moves))
+    return _Moves._make(column[order] for column in moves)
 
 
 def _opens_outcome(key: Any, reward: Floats, noise: float) -> Any:

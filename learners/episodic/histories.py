@@ -27,7 +27,7 @@ def every_history(table: PolicyTable, most: int, controller: int) -> Histories |
     evidence, controllers = table.evidence, table.controllers
     places = evidence.candidates * evidence.hidden
     filters = (np.arange(places)[None] % evidence.hidden == 0) * 1.0  # [history, place]
-    weight = np.ones(1)
+    weight: Floats = np.ones(1)
     node, situation = controllers.first_node[[controller]], np.array([START], np.int32)
     for steps_left in range(len(evidence.first_situation), -1, -1):
         count = int(
@@ -44,7 +44,7 @@ def every_history(table: PolicyTable, most: int, controller: int) -> Histories |
         kept, place = merged(filters, future * (steps_left > 0))
         if len(kept) > most:
             return None
-        weight = np.bincount(place, weight[parent] * scale)
+        weight = np.asarray(np.bincount(place, weight[parent] * scale), np.float64)
         filters, node, situation = filters[kept], node[kept], situation[kept]
     return Histories(filters, weight)
 

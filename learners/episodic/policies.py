@@ -47,8 +47,9 @@ class PolicyTable:
 
     @cached_property
     def regret(self) -> Floats:
-        """[policy, candidate]"""
-        return self.best - self.values
+        """[policy, candidate]: exactly 0 for a policy that ties with the best."""
+        shortfall = self.best - self.values
+        return np.where(shortfall > 4 * np.spacing(np.abs(self.best)), shortfall, 0.0)
 
     def play(self, controller: Indices, environment: Environment) -> Indices:
         """One episode of each run, as outcomes [run, step]."""

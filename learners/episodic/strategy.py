@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from beliefkit.framework.arrays import Floats, Indices
+from beliefkit.framework.criterion import valid_count
 from beliefkit.framework.errors import ModelError
 from beliefkit.learners.episodic.agent import EpisodicAgent
 from beliefkit.learners.episodic.environment import Environment
@@ -17,7 +18,7 @@ from beliefkit.learners.episodic.policies import solutions_of
 from beliefkit.learners.episodic.posterior import logarithm, updated
 from beliefkit.learners.episodic.view import Analysis, View, analysis_of
 from beliefkit.learners.learner import CHOICES, ENVIRONMENT, Batch, Learner, Player, Record
-from beliefkit.learners.task import Task, valid_count
+from beliefkit.learners.task import Task
 
 WEIGHT_ROUNDING = 1e-6  # weights may come from a numerical solver, or in single precision
 

@@ -155,6 +155,23 @@ def test_long_histories_merge_into_counts():
     assert bk.View.of(family, [0.5, 0.5]).information[0] == pytest.approx(expected, abs=1e-10)
 
 
+def test_histories_too_many_to_list_are_sampled():
+    """With two candidates the log-likelihood ratio of a long walk is all that matters."""
+    random = np.random.default_rng(0)
+    base = random.dirichlet(np.full(8, 5), 8)
+    moves = [base, 0.7 * base + 0.3 * random.dirichlet(np.ones(8), 8)]
+    family = bk.Family([bk.TabularMDP(rows[None], np.ones((8, 1)), horizon=20) for rows in moves])
+    gains = []
+    for own, other in (moves, moves[::-1]):
+        state, log_ratio = random.integers(8, size=20_000), 0.0
+        for _ in range(20):
+            after = (own.cumsum(axis=1)[state] < random.random((len(state), 1))).sum(axis=1)
+            state, log_ratio = after, log_ratio + np.log(other / own)[state, after]
+        gains.append(np.mean(np.log(2) - np.logaddexp(0, log_ratio)))
+    assert bk.View.of(family, [0.5, 0.5]).information[0] == pytest.approx(np.mean(gains), rel=0.05)
+    assert bk.regret_bound(family, 10, "idps") is None
+
+
 def test_a_truth_outside_the_prior_is_never_learnt():
     result = bk.experiment(coins(0, 1, prior=[1, 0]), ["ps", "idps"], episodes=3, replications=2)
     assert (result.regret[:, 1] == [2, 4, 6]).all()
