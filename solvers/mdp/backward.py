@@ -6,18 +6,18 @@ from beliefkit.framework.arrays import Floats, Indices
 from beliefkit.framework.errors import ModelError
 from beliefkit.framework.kernels import kernel
 from beliefkit.framework.policies.states import StatePolicy
-from beliefkit.framework.tabular import Tabular
 from beliefkit.solvers.bounds import StateBounds
 from beliefkit.solvers.mdp.bellman import (
     ENTRIES_WORTH_SHARING,
+    TIE,
     Bellman,
     Choices,
     Memory,
     back_up,
     movement,
+    q_values,
 )
 from beliefkit.solvers.problem import Problem
-from beliefkit.solvers.registry import solver
 from beliefkit.solvers.solution import Solution
 
 MOST_DECISIONS = 10**9  # stages times states, at 12 bytes each
@@ -25,9 +25,7 @@ SECONDS_TO_BOUND_A_DECISION = 5e-9
 ENTRIES_BETWEEN_CLOCK_READS = 2_000_000
 
 
-@solver("auto", "mdp", ["finite"])
-@solver("backward-induction", "mdp", ["finite"])
-def backward_induction(problem: Problem) -> Solution:
+def backward_induction(problem: Problem, method: str = "backward-induction") -> Solution:
     model, horizon = problem.model, problem.criterion.horizon or 0
     states = len(model.states)
     if horizon * states > MOST_DECISIONS:
@@ -40,10 +38,7 @@ def backward_induction(problem: Problem) -> Solution:
     values[horizon] = model.final_reward
     unsolved = _induct(problem, values, choice)
     lower, upper = _extrapolate(problem, values, choice, unsolved) if unsolved else (values, values)
-    if model.is_cut:
-        lower, upper = _forget_unexplored(model, lower, upper)
-    policy = StatePolicy(model, problem.criterion, choice)
-    return problem.solution("backward-induction", policy, StateBounds(lower[:-1], upper[:-1]))
+    return _solution(problem, method, choice, lower[:-1], upper[:-1])
 
 
 def _induct(problem: Problem, values: Floats, choice: Indices) -> int:
@@ -60,7 +55,7 @@ def _induct(problem: Problem, values: Floats, choice: Indices) -> int:
         entries = len(table.transition.column)
         if model.staged or entries > ENTRIES_WORTH_SHARING:
             stage -= 1
-            bellman.backup(values[stage + 1], values[stage], choice[stage], typical)
+            bellman.backup_into(values[stage], choice[stage], values[stage + 1], typical)
         else:
             end, stage = stage, max(0, stage - ENTRIES_BETWEEN_CLOCK_READS // entries)
             layers = values[stage : end + 1], choice[stage:end]
@@ -114,15 +109,26 @@ def _extrapolate(
     return lower, upper
 
 
-def _forget_unexplored(model: Tabular, lower: Floats, upper: Floats) -> tuple[Floats, Floats]:
-    """Nothing is known of a state that can act beyond where the compiler stopped."""
-    upper = upper.copy()
-    unknown = np.zeros(len(model.states), bool)
-    for stage in reversed(range(len(lower) - 1)):
+def certified(problem: Problem, pairs: list[Indices]) -> Solution | None:
+    """The solution that takes `pairs[stage][state]`, if no switch gains more than rounding."""
+    model = problem.model
+    values, choice = np.empty((len(pairs), len(model.states))), np.empty_like(pairs)
+    later = model.final_reward
+    for stage in reversed(range(len(pairs))):
         table = model.table(stage)
-        entries = table.transition.first[table.first_pair[:-1]]
-        unknown = np.logical_or.reduceat(unknown[table.transition.column], entries)
-        if table.unexplored is not None:
-            unknown |= table.unexplored
-        lower[stage, unknown], upper[stage, unknown] = -np.inf, np.inf
-    return lower, upper
+        worth = q_values(table.transition, table.reward, later, problem.criterion.discount)
+        later = values[stage] = worth[pairs[stage]]
+        choice[stage] = table.action[pairs[stage]]
+        if (worth > (later + 4 * TIE * np.abs(later))[table.state]).any():
+            return None
+    return _solution(problem, "lp", choice, values, values)
+
+
+def _solution(
+    problem: Problem, method: str, choice: Indices, lower: Floats, upper: Floats
+) -> Solution:
+    if problem.model.is_cut:
+        known = problem.model.explored(len(choice))
+        lower, upper = np.where(known, lower, -np.inf), np.where(known, upper, np.inf)
+    policy = StatePolicy(problem.model, problem.criterion, choice)
+    return problem.solution(method, policy, StateBounds(lower, upper))

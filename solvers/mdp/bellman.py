@@ -1,5 +1,7 @@
 """The Bellman backup: v'(s) = max over a of r(s, a) + discount * P(s, a) · v."""
 
+import copy
+from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -61,7 +63,12 @@ class Bellman:
         """[state]: the pair that the last backup chose."""
         return self.memory.pairs
 
-    def backup(self, values: Floats, out: Floats, choice: Indices, typical: float = 0.0) -> None:
+    def backup(self, values: Floats) -> Floats:
+        result = np.empty(len(values))
+        self.backup_into(result, np.empty(len(values), np.int32), values, 0.0)
+        return result
+
+    def backup_into(self, out: Floats, choice: Indices, values: Floats, typical: float) -> None:
         """Write the new values, and the first best action of each state.
 
         Where values of both signs may cancel, ties are judged at the scale of `typical` too.
@@ -81,6 +88,37 @@ class Bellman:
             ),
             self._parts(len(values)),
         )
+
+    def follow(self, values: Floats) -> Floats:
+        """A backup that keeps to the last one's pairs."""
+        rows, pairs, result = self.choices.transition, self.pairs, np.empty(len(values))
+        in_parallel(
+            lambda part: multiply(rows, pairs[part], values, result[part]), self._parts(len(pairs))
+        )
+        result *= self.discount
+        result += self.choices.reward.take(pairs)
+        return result
+
+    def with_discount(self, discount: float) -> "Bellman":
+        """Independent backups over the same rows."""
+        other = copy.copy(self)
+        pairs, lead, shared_row, expected = self.memory
+        other.memory = Memory(pairs.copy(), np.zeros_like(lead), shared_row, expected.copy())
+        other.discount, other._previous = discount, self._previous.copy()
+        return other
+
+    def change_rewards(self, reward: Floats) -> None:
+        self.choices = self.choices._replace(reward=reward)
+        self.memory.lead[:] = 0
+
+    def rounding(self, before: Floats, after: Floats) -> float:
+        """The most that rounding and the rule for ties can have moved a backed-up value."""
+        return self._precision * float(np.abs(before).max() + np.abs(after).max())
+
+    @cached_property
+    def _precision(self) -> float:
+        first = self.choices.transition.first
+        return 4 * TIE + EPSILON * int((first[1:] - first[:-1]).max())
 
     def _parts(self, count: int) -> list[slice]:
         cuts = [count * part // self._threads for part in range(self._threads + 1)]
@@ -105,13 +143,13 @@ def q_values(transition: Rows, reward: Floats, values: Floats, discount: float) 
     return result
 
 
-@kernel(fastmath={"contract"})
+@kernel(fastmath={"contract"}, _nrt=False)
 def multiply(rows: Rows, chosen: Indices, values: Floats, out: Floats) -> None:
     for place in range(len(chosen)):
         out[place] = row_product(rows, chosen[place], values)
 
 
-@kernel(fastmath={"contract"})
+@kernel(fastmath={"contract"}, _nrt=False)
 def back_up(
     choices: Choices,
     memory: Memory,

@@ -49,10 +49,10 @@ class Chain:
         bias -= cycles.average(excess, bias)[self.label] * cycles.steps
         if len(cycles.references) > 1:
             bias -= np.where(self.recurrent, self._class_gains(bias)[self.label], 0.0)
-        return gain, self._transient.extend(bias, excess)
+        return gain, self.transient.extend(bias, excess)
 
     def total(self, reward: Floats) -> Floats:
-        values = self._transient.extend(np.zeros(len(reward)), reward)
+        values = self.transient.extend(np.zeros(len(reward)), reward)
         if reward[self.recurrent].any():
             gain, size = self._class_gains(reward), self._class_gains(np.abs(reward))
             for endless, limit in (
@@ -68,7 +68,7 @@ class Chain:
     def frequencies(self, start: Floats) -> tuple[Floats, Floats]:
         """The long-run share of time in each state, and the visits to each transient one."""
         backward = self.moves.matrix(len(start)).T
-        passing = self._transient.visits(start)
+        passing = self.transient.visits(start)
         arriving = (start + backward @ passing)[self.recurrent]
         mass = np.bincount(self.label[self.recurrent], arriving)
         share = np.zeros(len(start))
@@ -101,10 +101,10 @@ class Chain:
     def _spread(self, gains: Floats) -> Floats:
         if gains.min() == gains.max():
             return np.full(len(self.label), gains[0])
-        return self._transient.extend(gains[self.label], np.zeros(len(self.label)))
+        return self.transient.extend(gains[self.label], np.zeros(len(self.label)))
 
     @cached_property
-    def _transient(self) -> "Passage":
+    def transient(self) -> "Passage":
         return Passage(self.moves, ~self.recurrent, self._clock)
 
     @cached_property

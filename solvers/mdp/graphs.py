@@ -2,7 +2,9 @@
 
 import numpy as np
 
-from beliefkit.framework.arrays import Flags, Floats, Indices, Rows
+from beliefkit.framework.arrays import Flags, Floats, Indices, Rows, starts
+from beliefkit.framework.kernels import kernel
+from beliefkit.framework.table import Table
 
 
 def components(graph: Rows) -> Indices:
@@ -31,3 +33,87 @@ def distances(graph: Rows, targets: Flags) -> Floats:
     backward = graph.matrix(len(targets)).T
     sources = np.flatnonzero(targets)
     return np.asarray(dijkstra(backward, indices=sources, unweighted=True, min_only=True))
+
+
+def state_graph(table: Table, usable: Flags) -> Rows:
+    """[state, next state]: the moves of the usable pairs."""
+    states = len(table.first_pair) - 1
+    pairs = np.flatnonzero(usable).astype(np.int32)
+    taken = Rows(
+        starts(np.bincount(table.state[pairs], minlength=states)), pairs, usable[pairs] * 1.0
+    )
+    graph = taken.matrix(len(usable)) @ table.transition.matrix(states)
+    return Rows.of(graph)
+
+
+def first_pairs(table: Table, score: Floats) -> Indices:
+    """[state]: its first pair with the highest score."""
+    best = np.maximum.reduceat(score, table.first_pair[:-1])
+    pairs = np.where(score == best[table.state], np.arange(len(score)), len(score))
+    return np.asarray(np.minimum.reduceat(pairs, table.first_pair[:-1]), np.int32)
+
+
+def any_pair(table: Table, pairs: Flags) -> Flags:
+    """[state]: whether it has one of these pairs."""
+    return np.logical_or.reduceat(pairs, table.first_pair[:-1])
+
+
+def end_components(table: Table, usable: Flags) -> tuple[Indices, Flags]:
+    """Each state's component, and the usable pairs that some policy can take for ever."""
+    rows = table.transition
+    usable = lasting(table, usable)
+    while True:
+        component = components(state_graph(table, usable))
+        reached, own = component[rows.column], component[table.state]
+        lowest = np.minimum.reduceat(reached, rows.first[:-1])
+        highest = np.maximum.reduceat(reached, rows.first[:-1])
+        staying = usable & (lowest == own) & (highest == own)
+        if np.array_equal(staying, usable):
+            return component, usable
+        usable = lasting(table, staying)
+
+
+def surely_reaching(table: Table, targets: Flags) -> tuple[Indices, Flags]:
+    """A policy that reaches a target with probability 1 from wherever that can be done,
+    and the pairs that keep it possible."""
+    rows, safe = table.transition, np.ones(len(table.reward), bool)
+    while True:
+        distance = distances(state_graph(table, safe), targets)
+        if not (lost := safe & np.isinf(distance)[table.state]).any():
+            break
+        safe = lasting(table, safe & ~lost)
+    onward = np.minimum(distance, len(distance))[rows.column]
+    nearer = np.minimum.reduceat(onward, rows.first[:-1]) < distance[table.state]
+    score = np.where(safe & nearer, -rows.sums(rows.weight * onward), -np.inf)
+    return first_pairs(table, score), safe
+
+
+def lasting(table: Table, usable: Flags) -> Flags:
+    """The usable pairs after which, come what may, there is always another."""
+    states, usable = len(table.first_pair) - 1, usable.copy()
+    pairs = np.flatnonzero(usable)
+    entering = Rows.of(table.transition.matrix(states)[pairs].T)
+    left = np.bincount(table.state[pairs], minlength=states)
+    _drop_dead_ends(entering, pairs, table.state, left, usable)
+    return usable
+
+
+@kernel
+def _drop_dead_ends(
+    entering: Rows, pairs: Indices, owner: Indices, left: Indices, usable: Flags
+) -> None:
+    stack, height = np.empty(len(left), np.int32), 0
+    for state in range(len(left)):
+        stack[height] = state
+        height += left[state] == 0
+    while height:
+        height -= 1
+        state = stack[height]
+        for entry in range(entering.first[state], entering.first[state + 1]):
+            pair = pairs[entering.column[entry]]
+            if usable[pair]:
+                usable[pair] = False
+                left[owner[pair]] -= 1
+                if left[owner[pair]] == 0:
+                    stack[height] = owner[pair]
+                    height += 1

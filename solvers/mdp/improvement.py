@@ -14,7 +14,7 @@ from beliefkit.solvers.problem import Clock
 SWEPT_PAIRS_PER_STATE = 16
 
 
-@kernel(fastmath={"contract"})
+@kernel(fastmath={"contract"}, _nrt=False, forceinline=True)
 def _advantage(
     choices: Choices, pair: int, state: int, values: Floats, discount: float
 ) -> tuple[float, float]:
@@ -41,7 +41,7 @@ def advantages(choices: Choices, values: Floats, discount: float) -> Floats:
     return result
 
 
-@kernel
+@kernel(_nrt=False)
 def improve(choices: Choices, values: Floats, margin: float, pairs: Indices) -> int:
     """Switch each state to its first best pair, without discounting, and count the switches.
 
@@ -65,7 +65,7 @@ def improve(choices: Choices, values: Floats, margin: float, pairs: Indices) -> 
     return switches
 
 
-@kernel
+@kernel(_nrt=False)
 def sweep(choices: Choices, values: Floats, discount: float, margin: float, pairs: Indices) -> int:
     """Improve `values` and `pairs` in place, up the states and back, and count the switches.
 

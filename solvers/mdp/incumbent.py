@@ -1,0 +1,59 @@
+"""The best stationary policy and the best bounds found so far."""
+
+import math
+
+import numpy as np
+
+from beliefkit.framework.arrays import Floats, Indices
+from beliefkit.framework.policies.states import StatePolicy
+from beliefkit.solvers.bounds import StateBounds
+from beliefkit.solvers.problem import Problem
+from beliefkit.solvers.solution import Solution
+
+
+class Incumbent:
+    def __init__(self, problem: Problem) -> None:
+        self.problem, model = problem, problem.model
+        self.pairs = model.table().first_pair[:-1]
+        self.lower = np.full(len(model.states), -np.inf)
+        self.upper = np.full(len(model.states), np.inf)
+        self.bias: Floats | None = None
+        self._value = -math.inf
+        self._ended = np.flatnonzero(model.terminal)
+        self._starts = slice(None) if model.start.all() else np.flatnonzero(model.start)
+        self._weights = model.start[self._starts]
+
+    def offer(
+        self, pairs: Indices, lower: Floats, upper: Floats | float, bias: Floats | None = None
+    ) -> bool:
+        """Take a policy that earns `lower`, which is kept and not copied, and an upper bound.
+
+        Says whether to stop: the bounds have met at every state, or time is up.
+        """
+        np.minimum(self.upper, upper, out=self.upper)
+        lower[self._ended] = self.upper[self._ended] = 0.0
+        value, ceiling = self._at_start(lower), self._at_start(self.upper)
+        met = ceiling - value <= self.problem.accepted_gap(value, ceiling) and self._meets(lower)
+        if met or value >= self._value:
+            self.pairs, self.lower, self.bias, self._value = pairs.copy(), lower, bias, value
+        self.problem.report(self._value, max(self._value, ceiling))
+        return met or self.problem.clock.expired()
+
+    def solution(self, method: str) -> Solution:
+        problem = self.problem
+        choice = problem.model.table().action[self.pairs]
+        policy = StatePolicy(problem.model, problem.criterion, choice[None])
+        bounds = StateBounds(self.lower[None], np.maximum(self.lower, self.upper)[None])
+        bias = None if self.bias is None else self.bias - self.bias.max()
+        return problem.solution(method, policy, bounds, bias=bias)
+
+    def _at_start(self, values: Floats) -> float:
+        return float((self._weights * values[self._starts]).sum())
+
+    def _meets(self, lower: Floats) -> bool:
+        problem, finite = self.problem, np.where(np.isfinite(lower), lower, 0.0)
+        accepted: Floats | float | None = problem.tolerance
+        if accepted is None:
+            near_zero = math.sqrt(problem.relative_tolerance) * problem.typical_reward
+            accepted = problem.relative_tolerance * np.maximum(np.abs(finite), near_zero)
+        return bool((self.upper <= lower + accepted).all())
