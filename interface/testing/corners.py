@@ -12,8 +12,12 @@ def corners(recipe: Recipe) -> Iterator[Keywords]:
     hidden = recipe.kind == "pomdp"
     for scale in (1.0, 1e-9, 1e12) if recipe.extreme else (1.0,):
         yield _posed(recipe, _tiger(scale), horizon=3, discount=0.75)
+    yield _posed(recipe, _choice(1.0, 1.0001), horizon=2, discount=0.5)
+    if recipe.extreme:
+        yield _posed(recipe, _choice(1e-10, 2e-10), horizon=2, discount=0.5)
+        yield _posed(recipe, _choice(-2e15, -1e15), horizon=2, discount=0.5)
     yield _posed(recipe, _corridor(5 if hidden else 10), horizon=7 if hidden else 12, discount=0.9)
-    yield _posed(recipe, _annuity(), horizon=120, discount=0.99)
+    yield _posed(recipe, _choice(1.0), horizon=120, discount=0.99)
     if recipe.extreme and recipe.criterion != "average":
         for chance in (1e-3, 1e-6, 1e-10):
             yield _posed(recipe, _lottery(chance), horizon=2, discount=0.5)
@@ -43,9 +47,9 @@ def _corridor(length: int) -> Keywords:
     return {"transition": np.array([np.eye(length), onward]), "reward": reward}
 
 
-def _annuity() -> Keywords:
-    """Nothing to decide, but many steps to add up."""
-    return {"transition": np.ones((1, 1, 1)), "reward": np.ones((1, 1))}
+def _choice(*rewards: float) -> Keywords:
+    """One state, and so nothing but rewards to tell apart and to add up."""
+    return {"transition": np.ones((len(rewards), 1, 1)), "reward": np.array([rewards])}
 
 
 def _lottery(chance: float) -> Keywords:

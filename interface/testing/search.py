@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import cycle
 from time import perf_counter
 from typing import Any, Generic, TypeVar
 
@@ -71,13 +72,19 @@ class Search(Generic[Case]):
 
     def run(self, cases: Iterable[Case]) -> None:
         __tracebackhide__ = True
+        for law, case in self._trials(cases):
+            if broken := _outcome(law, case):
+                small, broken = self._shrink(law, case, broken)
+                raise AssertionError(self._report(small, broken)) from broken.__cause__
+
+    def _trials(self, cases: Iterable[Case]) -> Iterator[tuple[Callable[[Case], None], Case]]:
+        """The first law goes through all the cases first, since its failures are the plainest."""
         first, *others = self.laws
-        for index, case in enumerate(cases):
-            turn, off_turn = divmod(index, self.every)
-            for law in [first] + ([others[turn % len(others)]] if others and not off_turn else []):
-                if broken := _outcome(law, case):
-                    small, broken = self._shrink(law, case, broken)
-                    raise AssertionError(self._report(small, broken)) from broken.__cause__
+        tried = []
+        for case in cases:
+            yield first, case
+            tried.append(case)
+        yield from zip(cycle(others), tried[:: -self.every], strict=False)
 
     def _shrink(
         self, law: Callable[[Case], None], case: Case, broken: Broken

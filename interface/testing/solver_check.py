@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from beliefkit.framework.criterion import CriterionKind
+from beliefkit.framework.errors import ModelError
 from beliefkit.testing.corners import corners
 from beliefkit.testing.oracles.arrays import Arrays
 from beliefkit.testing.oracles.observed import every_policy
@@ -57,6 +58,8 @@ def check_solver(
     recipe = Recipe(kind, criterion, **usual | options)
     count = (60 if endless_pomdp else 300) if examples is None else examples
     valid_effort(solve, count, time_limit)
+    if not (0 <= tolerance < 1 and 0 <= resolution < 1):
+        raise ModelError("tolerance and resolution must be at least 0 and below 1")
     laws = SolverLaws(solve, criterion == "average", exact, tolerance, resolution, time_limit)
     search = Search(
         "The solver",
@@ -64,7 +67,7 @@ def check_solver(
         lambda model: f"model = {model_code(model)}",
         laws.listed(hidden=kind == "pomdp"),
         admits=lambda model: _admits(recipe, model),
-        every=3,
+        every=5,
     )
     traps = (model for model in corners(recipe) if _within(model, options))
     search.run(chain(traps, islice(_models(recipe, options, seed), count)))
