@@ -1,6 +1,7 @@
 """From T or O statements to checked sparse rows, without spelling out what is zero."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -28,7 +29,7 @@ def distributions(given: Statements, start: Floats) -> Rows:
 
     def name_row(row: int) -> str:
         action, state = divmod(row, states)
-        statement = given.latest(np.arange(len(given.head)), np.array([[action], [state]]))[0]
+        statement = given.latest(np.arange(len(given.head)), ([action], [state]))[0]
         what = "transition from" if given.keyword == "T" else "observation on reaching"
         what = f"the {what} {given.axes[1].name(state)} under {given.axes[0].name(action)}"
         if statement == NONE:
@@ -111,7 +112,7 @@ def _patched(rows: SparseMatrix, given: Statements, whole: Integers) -> Rows:
 def _check_size(given: Statements, start: Floats) -> None:
     """Count what the statements set with their wildcards spelled out, leaving out rows' zeros."""
     stated = np.diff(np.append(0, np.cumsum(given.numbers != 0))[given.first_number])
-    bodies = [stated, given.body_sizes[given.depth], given.shape[1], np.count_nonzero(start)]
+    bodies: Any = [stated, given.body_sizes[given.depth], given.shape[1], np.count_nonzero(start)]
     counts = np.maximum(np.choose(given.body, bodies), given.index[2] != ANY).astype(float)
     for axis, size in enumerate(given.shape):
         counts[(given.index[axis] == ANY) & (given.depth > axis)] *= size

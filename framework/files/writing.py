@@ -40,8 +40,8 @@ def _obstacle(model: Tabular) -> str | None:
             "a row for each; list a closed set of them in states()"
         )
     if model.final_reward.any():
-        state = show(model.states[np.flatnonzero(model.final_reward)[0]])
-        return f"state {state} has a final reward, and the format has no final rewards"
+        paid = show(model.states[np.flatnonzero(model.final_reward)[0]])
+        return f"state {paid} has a final reward, and the format has no final rewards"
     table = model.table()
     if (short := np.diff(table.first_pair) < len(model.actions)).any():
         state = int(short.argmax())

@@ -41,9 +41,9 @@ def restore_agent(document: Any, source: Model | Family) -> Agent:
     if task.unit == "steps" and any((np.diff(order) < 0).any() for order in orders.values()):
         if isinstance(source, Family):
             source = copy.copy(source)
-            source.models = tuple(_in_saved_order(model, orders) for model in task.models)
+            source.models = tuple(in_saved_order(model, orders) for model in task.models)
         else:
-            source = _in_saved_order(source, orders)
+            source = in_saved_order(source, orders)
     return restore(snapshot, source)
 
 
@@ -58,7 +58,7 @@ def _setting(task: Task) -> dict[str, Any]:
     }
 
 
-def _in_saved_order(model: Tabular, orders: dict[str, Order]) -> Tabular:
+def in_saved_order(model: Tabular, orders: dict[str, Order]) -> Tabular:
     """Of an MDP with one table."""
     table, states = model.table(), np.argsort(orders["state"])
     state, action = orders["state"][table.state], orders["action"][table.action]

@@ -43,6 +43,8 @@ def recognise(saved: Any, models: Sequence[Tabular], names: Sequence[str]) -> di
     """For each kind of label, where it stood when saved. Or an error that says what differs."""
     require_same("kind", saved["kind"].upper(), models[0].kind.upper())
     require_same("number of candidates", len(saved["sums"]), len(models))
+    if not (saved["scales"] > 0).all():
+        raise ValueError("a scale is not positive")
     spaces = _spaces(models[0])
     labels = {space.noun: hashes(space) for space in spaces}
     orders = {s.noun: _matched(s, labels[s.noun], saved["labels"][s.noun]) for s in spaces}

@@ -55,6 +55,6 @@ def _parts(label: Any) -> tuple[Any, ...] | None:
         return tuple(value for _, value in label)
     if hasattr(label, "__qualname__"):  # a class or a function
         return (label.__qualname__,)
-    if label is not None and type(label).__repr__ is object.__repr__:
+    if label is not None and repr(label) == object.__repr__(label):
         return tuple(sorted(getattr(label, "__dict__", {}).items()))
     return None

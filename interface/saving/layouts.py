@@ -108,7 +108,7 @@ def packed(record: Any) -> dict[str, Any]:
     if type(record) not in _KINDS:
         raise ModelError(f"a solution with a {type(record).__name__} in it cannot be saved")
     kind = _KINDS[type(record)]
-    saved = {"kind": kind}
+    saved: dict[str, Any] = {"kind": kind}
     for name, layout in LAYOUTS[kind][1].items():
         if (value := getattr(record, name)) is not None:
             saved[name] = packed(value) if isinstance(layout, Part) else value

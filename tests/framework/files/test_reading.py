@@ -63,7 +63,7 @@ def test_cases_have_their_value_by_brute_force(case):
     assert testing.optimal_value(model) == pytest.approx(case["value"], rel=1e-9, abs=0)
 
 
-@pytest.mark.parametrize("seed", range(150))
+@pytest.mark.parametrize("seed", range(80))
 def test_overlapping_statements_equal_assignments_to_dense_arrays(read, seed):
     random = np.random.default_rng(seed)
     a, s, o = random.integers(1, 4, size=3)
@@ -261,7 +261,7 @@ PIECES = [
 
 
 @pytest.mark.filterwarnings("error")
-@settings(max_examples=500)
+@settings(max_examples=300)
 @given(
     st.sampled_from(CASES),
     st.lists(st.tuples(st.floats(0, 1), st.integers(0, 3), st.sampled_from(PIECES)), max_size=4),

@@ -1,5 +1,6 @@
 import re
 from enum import Enum
+from typing import Literal
 
 import numpy as np
 import pytest
@@ -97,15 +98,15 @@ def test_no_label_changes_the_meaning(path, labels):
         assert np.array_equal(getattr(back.dense(), name), getattr(model.dense(), name))
 
 
-class Counter(bk.MDP[int, bool]):
+class Savings(bk.MDP[int, Literal[1, 2]]):
     def initial(self):
-        return 0
+        return 1
 
     def transition(self, state, action):
-        return state + action
+        return state * action + 1
 
     def reward(self, state, action):
-        return state
+        return -action
 
 
 @pytest.mark.parametrize(
@@ -113,7 +114,7 @@ class Counter(bk.MDP[int, bool]):
     [
         (loops("ab", horizon=2, final_reward=[0, 1]), "state 'b' has a final reward"),
         (bk.TabularMDP([[[1]]], [[[1]], [[2]]], horizon=2), "a table for each stage"),
-        (Counter(horizon=3), "only up to horizon 3"),
+        (Savings(horizon=3), "only up to horizon 3"),
         (
             bk.TabularMDP([[[1]], [[1]]], [[1, 2]], allowed=[[True, False]], actions=["in", "out"]),
             "action 'out' is not allowed in state 0",
