@@ -19,6 +19,8 @@ from beliefkit.framework.tabular import Model, Tabular, own_criterion
 
 Prior: TypeAlias = Sequence[float] | Floats | Mapping[str, float] | None
 
+LONGEST_NAME = 80
+
 
 class Family:
     """Candidates share a horizon, a discount, actions, `allowed` and `terminal`.
@@ -205,8 +207,9 @@ def _names(candidates: Sequence[Any]) -> tuple[str, ...]:
     names = []
     for kind, own in zip(kinds, settings, strict=True):
         varied = ", ".join(f"{name}={value}" for name, value in own.items() if variety[name] > 1)
-        varied = varied if len(varied) <= 80 else ""
         names.append(f"{kind}({varied})" if varied and mixed else varied or kind)
+    if max(map(len, names), default=0) > LONGEST_NAME:
+        names = kinds
     uses = Counter(names)
     return tuple(f"{name} #{k}" if uses[name] > 1 else name for k, name in enumerate(names))
 

@@ -52,6 +52,14 @@ def test_over_takes_the_product_in_order():
     assert not family.observe_rewards and not family.groups.any()
 
 
+def test_long_parameters_stay_out_of_the_names():
+    class Shop(Jumps):
+        demand: bk.Distribution[int] = bk.Poisson(1)
+
+    family = bk.Family.over(Shop(), demand=[bk.Poisson(2), bk.Binomial(1, 0.5)])
+    assert family.names == ("Shop #0", "Shop #1")
+
+
 def test_a_hierarchy_multiplies_its_priors():
     small = bk.Family([MachineRepair(stay=0.1)], observe_rewards=True)
     large = bk.Family.over(MachineRepair(wear="geometric"), p=[0.2, 0.4], prior=[0.25, 0.75])
