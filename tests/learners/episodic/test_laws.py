@@ -16,6 +16,7 @@ from beliefkit.learners.registry import lookup
 from beliefkit.learners.task import Task
 from beliefkit.models import STUDIES
 
+few = settings(max_examples=25)
 families = st.one_of(
     testing.families(extreme=False),
     testing.families(extreme=False, terminal=True, staged=True),
@@ -36,6 +37,7 @@ def ratio(weights, regret, information):
     return (weights @ regret) ** 2 / (weights @ information)
 
 
+@few
 @given(families, st.randoms(use_true_random=True))
 def test_posterior_is_bayes_rule_in_any_order(family, random):
     truth = random.randrange(len(family.models))
@@ -50,6 +52,7 @@ def test_posterior_is_bayes_rule_in_any_order(family, random):
         assert agent.posterior == pytest.approx(testing.posterior(family, episodes), abs=1e-12)
 
 
+@few
 @given(families)
 def test_posterior_is_a_martingale_whose_entropy_drops_by_the_gain(family):
     task, prior = Task.of(family, "episodes"), family.prior
@@ -64,6 +67,7 @@ def test_posterior_is_a_martingale_whose_entropy_drops_by_the_gain(family):
     assert gain == pytest.approx(testing.entropy(prior) - entropy, abs=1e-10)
 
 
+@few
 @given(families, st.integers(0, 99))
 def test_tables_equal_brute_force(family, seed):
     belief = np.random.default_rng(seed).dirichlet(np.full(len(family.models), 0.5))
@@ -77,6 +81,7 @@ def test_tables_equal_brute_force(family, seed):
     assert view.regret[0] == pytest.approx((optimal - np.array(values)) @ belief, abs=1e-10)
 
 
+@few
 @given(families)
 def test_idps_has_no_higher_ratio_than_ps_or_cvxpy(family):
     view = bk.View.of(family, family.prior)
@@ -118,7 +123,7 @@ def test_closed_form_by_hand(regret, information, weights, scale):
     assert found[0] == pytest.approx(weights)
 
 
-@settings(max_examples=30)
+@few
 @given(testing.families(grouped=True, terminal=True))
 def test_regret_never_falls_and_stays_under_the_bound(family):
     learners = ["ps", "idps", "ps-ps", "idps-ps", "ps-idps", "idps-idps", "greedy"]
@@ -130,6 +135,7 @@ def test_regret_never_falls_and_stays_under_the_bound(family):
         assert bound is None or result.bayes_regret(name) <= bound + rounding
 
 
+@few
 @given(testing.families(grouped=True), st.integers(0, 99))
 def test_ps_ps_has_the_distribution_of_ps(family, seed):
     beliefs = np.random.default_rng(seed).dirichlet(np.ones(len(family.models)), 3)

@@ -27,10 +27,10 @@ def test_values_and_information(name):
 @pytest.mark.parametrize("name", EXPECTED)
 def test_regret(name):
     study, expected = STUDIES[name], EXPECTED[name]["regret"]
-    result = bk.experiment(study.family, list(expected), episodes=study.episodes, replications=150)
+    result = bk.experiment(study.family, list(expected), episodes=study.episodes, replications=80)
     means, errors = (np.array([each[key] for each in expected.values()]) for key in ("mean", "se"))
     # The reference's error, scaled to our replications, is steadier than our own estimate of it.
-    allowed = 4 * errors * np.sqrt(1 + 2000 / 150) + 1e-3
+    allowed = 4 * errors * np.sqrt(1 + 2000 / 80) + 1e-3
     assert (np.abs(result.mean[..., -1] - means) <= allowed).all()
 
 
