@@ -10,7 +10,13 @@ from scipy import sparse
 from beliefkit.framework.arrays import Flags, Floats, Rows, SparseMatrix, starts
 from beliefkit.framework.errors import ModelError
 from beliefkit.framework.labels import END, Space, show
-from beliefkit.framework.table import FLOAT_ROUNDING, Table, normalise, require_finite
+from beliefkit.framework.table import (
+    FLOAT_ROUNDING,
+    ROUNDING_DUST,
+    Table,
+    normalise,
+    require_finite,
+)
 
 if TYPE_CHECKING:
     from beliefkit.framework.tabular import Tabular
@@ -89,7 +95,7 @@ def distribution(given: Any, space: Space, name: str) -> Floats:
     """A checked probability vector, from a vector or from a mapping of labels."""
     if hasattr(given, "items"):
         given = space.spread(dict(given.items()))
-    vector = _array(given, name, space)
+    vector = _without_dust(_array(given, name, space))
     rows = Rows(starts([len(space)]), np.arange(len(space), dtype=np.int32), vector)
     return normalise(rows, lambda _: name, lambda i: show(space[i]), _rounding(given)).weight
 
@@ -164,7 +170,7 @@ def _table(step: Arguments, states: Space, actions: Space, terminal: Flags, when
     loops = sparse.eye_array(len(states), format="csr")
     moves = _stacked(step.transition, "transition", shape, below=loops)
     transition = normalise(
-        Rows.of(moves[np.where(ended, len(actions) * len(states) + state, source)]),
+        _probability_rows(moves[np.where(ended, len(actions) * len(states) + state, source)]),
         lambda pair: f"the transition from {where(pair)}",
         lambda column: show(states[column]),
         _rounding(step.transition),
@@ -200,7 +206,7 @@ def _emission(
         chosen = np.where(np.tile(terminal, len(actions)), count, np.arange(count))
         rows = sparse.vstack([rows, end], format="csr")[chosen]
     return normalise(
-        Rows.of(rows),
+        _probability_rows(rows),
         lambda row: (
             f"the emission after action {show(actions[row // len(states)])} "
             f"in state {show(states[row % len(states)])}{when}"
@@ -208,6 +214,17 @@ def _emission(
         lambda column: show(observations[column]),
         _rounding(step.emission),
     )
+
+
+def _probability_rows(matrix: SparseMatrix) -> Rows:
+    _without_dust(matrix.data)
+    return Rows.of(matrix)
+
+
+def _without_dust(probabilities: Floats) -> Floats:
+    if probabilities.min(initial=0) < 0:
+        probabilities[(probabilities < 0) & (probabilities > -ROUNDING_DUST)] = 0
+    return probabilities
 
 
 def _stacked(

@@ -10,6 +10,7 @@ from beliefkit.framework.arrays import Flags, Floats, Indices, Rows, owners
 from beliefkit.framework.errors import ModelError
 
 FLOAT_ROUNDING = 1e-10
+ROUNDING_DUST = 1e-14  # how far below zero rounding can take 1 - p - q
 
 
 @dataclass(frozen=True, eq=False)

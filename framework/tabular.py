@@ -34,6 +34,7 @@ class Tabular:
     staged: bool = False
     name: str = "model"
     costs: bool = False  # the source gave costs, and these rewards are their negatives
+    unpaid: bool = False  # some state that cannot occur at this horizon had no final reward to give
 
     @classmethod
     def from_tables(cls, **fields: Any) -> Self:
@@ -78,6 +79,11 @@ class Tabular:
             raise ModelError(
                 f"{self.name} was compiled for horizon {self.horizon} and {reason}, "
                 f"so it cannot serve {'an endless run' if wanted is None else f'horizon {wanted}'}"
+            )
+        if self.unpaid:
+            raise ModelError(
+                f"{self.name} has final rewards only for the states of horizon {self.horizon}; "
+                f"compile its class for horizon {wanted}"
             )
         model = copy.copy(self)
         model.horizon = wanted

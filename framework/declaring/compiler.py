@@ -164,6 +164,7 @@ class _Draft:
             horizon=horizon,
             staged=staged,
             name=source.name,
+            unpaid=staged and bool(unpaid.any()),
         )
 
     def _start(self) -> dict[int, float]:

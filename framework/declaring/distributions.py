@@ -11,7 +11,7 @@ from beliefkit.framework.criterion import is_whole
 from beliefkit.framework.declaring.spaces import finite_type
 from beliefkit.framework.errors import ModelError
 from beliefkit.framework.labels import show
-from beliefkit.framework.table import FLOAT_ROUNDING
+from beliefkit.framework.table import FLOAT_ROUNDING, ROUNDING_DUST
 
 Value = TypeVar("Value", covariant=True)
 T = TypeVar("T")
@@ -19,7 +19,6 @@ U = TypeVar("U")
 V = TypeVar("V")
 
 NEGLIGIBLE = 2.0**-64  # a tail this light changes no sum of floats
-ROUNDING_DUST = 1e-14  # how far below zero rounding can take 1 - p - q
 UNDERFLOW = 1e-280
 MAX_VALUES = 2_000_000
 

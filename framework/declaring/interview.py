@@ -13,12 +13,12 @@ from typing import Any, NoReturn
 import numpy as np
 
 from beliefkit.framework.arrays import Floats, Indices, Rows, starts
-from beliefkit.framework.declaring.distributions import ROUNDING_DUST, require_plain
+from beliefkit.framework.declaring.distributions import require_plain
 from beliefkit.framework.declaring.spaces import Numbering, Outside
 from beliefkit.framework.declaring.splicing import in_column_order
 from beliefkit.framework.errors import ModelError
 from beliefkit.framework.labels import END, show
-from beliefkit.framework.table import Table, normalise, require_finite
+from beliefkit.framework.table import ROUNDING_DUST, Table, normalise, require_finite
 
 BATCH = 2048  # entries held as Python objects at a time: few enough to stay in the CPU's cache
 NO_ACTION: Any = object()

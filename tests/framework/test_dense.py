@@ -106,3 +106,10 @@ def test_bad_arrays_are_refused(arguments, words):
     kind = bk.TabularPOMDP if "emission" in arguments else bk.TabularMDP
     with pytest.raises(bk.ModelError, match=words):
         kind(**{"transition": MOVES, "reward": REWARD, **LABELS, **arguments})
+
+
+def test_rounding_just_below_zero_is_zero():
+    row = [0.9, 0.1, 1 - 0.9 - 0.1]
+    model = bk.TabularPOMDP([[row] * 3], [[0]] * 3, emission=[[row] * 3], start=row)
+    arrays = model.dense()
+    assert arrays.transition.min() == arrays.emission.min() == arrays.start.min() == 0

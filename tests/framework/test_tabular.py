@@ -1,0 +1,23 @@
+import pytest
+
+import beliefkit as bk
+
+
+class Ripening(bk.MDP[int, bool]):
+    horizon: int = 3
+
+    def initial(self):
+        return 0
+
+    def transition(self, state, action, stage=0):
+        return stage + 1
+
+    def final_reward(self, state):
+        return {3: 7.0}[state]
+
+
+def test_a_missing_final_reward_is_never_taken_for_zero():
+    compiled = Ripening().compile()
+    assert bk.solve(compiled).value == 7
+    with pytest.raises(bk.ModelError, match="final rewards only for the states of horizon 3"):
+        bk.solve(compiled, horizon=2)
