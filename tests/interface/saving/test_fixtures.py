@@ -1,0 +1,117 @@
+"""Files that version 1 of the format wrote, which every later version must open.
+
+Never regenerate them, and never change the models below. For a new kind of thing or a new version
+of the format, add a file. Each test says what its file holds.
+"""
+
+from dataclasses import dataclass
+from enum import Enum
+from typing import Literal
+
+import pytest
+from references import DATA
+
+import beliefkit as bk
+
+
+class Side(Enum):
+    LEFT = 0
+    RIGHT = 1
+
+
+@dataclass(frozen=True)
+class Shelf:
+    goods: frozenset[str]
+    price: float
+
+
+EMPTY, FULL = Shelf(frozenset(), 0.0), Shelf(frozenset({"tea", "jam", "oats"}), 0.3)
+
+
+class Shop(bk.MDP[Shelf, str]):
+    """Its labels come from sets, so their order and their text change with the process."""
+
+    delivery: float = 0.5
+
+    def states(self):
+        return {EMPTY, FULL}
+
+    def actions(self):
+        return {"order", "sell"}
+
+    def initial(self):
+        return EMPTY
+
+    def transition(self, state, action):
+        return {FULL: self.delivery, EMPTY: 1 - self.delivery} if action == "order" else EMPTY
+
+    def reward(self, state, action):
+        return 3 if (state, action) == (FULL, "sell") else -1 if action == "sell" else 0
+
+
+class Doors(bk.POMDP[Side, Literal["listen", 0, 1], tuple[Side, bool]]):
+    """The tiger problem."""
+
+    discount: float = 0.95
+
+    def initial(self):
+        return bk.Uniform(Side)
+
+    def transition(self, state, action):
+        return state if action == "listen" else bk.Uniform(Side)
+
+    def observe(self, action, next_state):
+        right = 0.85 if action == "listen" else 0.5
+        return {(side, True): right if side is next_state else 1 - right for side in Side}
+
+    def reward(self, state, action):
+        return -1 if action == "listen" else -100 if action == state.value else 10
+
+
+def shops(**fields):
+    return bk.Family.over(Shop(**fields), delivery=[0.2, 0.8])
+
+
+def load(name, source):
+    return bk.load(DATA / "saved" / f"{name}.bk", source)
+
+
+def test_a_policy_by_stage():
+    """solve(Shop(), horizon=2)"""
+    solution = load("finite", Shop())
+    assert solution.value == pytest.approx(1.5)
+    assert [solution.action(shelf, 1) for shelf in (EMPTY, FULL)] == ["order", "sell"]
+
+
+def test_a_gain_and_a_bias():
+    """solve(Shop(), average=True)"""
+    solution = load("average", Shop())
+    bias = dict(zip(solution.model.states, solution.bias, strict=True))
+    assert (solution.gain, bias[FULL] - bias[EMPTY]) == pytest.approx((1, 2))
+
+
+def test_a_randomised_policy():
+    """solve(Shop(), average=True), selling on at most a sixth of the steps"""
+    solution = load("constrained", Shop())
+    assert bk.evaluate(Shop(), solution.policy) == pytest.approx(0.5)
+
+
+@pytest.mark.parametrize("method", ["exact", "point-based", "qmdp"])
+def test_alpha_vectors(method):
+    """solve(Doors(), horizon=3, method=method)"""
+    solution = load(method, Doors())
+    assert solution.method == method
+    assert solution.lower - 1e-9 <= 2.3098 <= solution.upper + 1e-9
+    lower, upper = solution.bounds_at({Side.LEFT: 1}, stage=1)
+    assert lower - 1e-9 <= 10 - 0.95 <= upper + 1e-9
+    run, roar = solution.policy.start(), (Side.LEFT, True)
+    assert [run.act(), run.act(roar), run.act(roar)] == ["listen", "listen", 1]
+
+
+@pytest.mark.parametrize("name", ["idps", "bayes-adaptive"])
+def test_a_learner_between_episodes(name):
+    """learner(name, shops(horizon=2), episodes=5), after one chosen episode with a delivery"""
+    agent = load(name, shops(horizon=2))
+    assert agent.posterior == pytest.approx([0.2, 0.8])
+    assert agent.episodes_left == 4
+    assert agent.choose().start().act(EMPTY) == "order"
