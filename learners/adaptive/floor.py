@@ -10,11 +10,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from beliefkit.framework.arrays import Floats, Indices
+from beliefkit.framework.criterion import valid_count
 from beliefkit.framework.family import Family
 from beliefkit.learners.adaptive.grid import least_regret, point_count
 from beliefkit.learners.adaptive.stages import Episodes, episodes_of
 from beliefkit.learners.adaptive.unfolding import OpenStage, unfolded
-from beliefkit.learners.task import Task, valid_count
+from beliefkit.learners.task import Task
 
 WORK = 4e9  # interpolation weights read for the final bound
 TRIAL_SHARE = 1 / 16  # of that, for each size of group that is tried

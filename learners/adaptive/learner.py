@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field
 
+from beliefkit.framework.criterion import valid_count
 from beliefkit.framework.errors import ModelError
 from beliefkit.learners.adaptive.planner import best_rule
 from beliefkit.learners.adaptive.policy import AdaptivePolicy
@@ -18,7 +19,7 @@ from beliefkit.learners.episodic.strategy import draw_policies
 from beliefkit.learners.episodic.view import View, analysis_of
 from beliefkit.learners.learner import Learner, Player
 from beliefkit.learners.registry import register
-from beliefkit.learners.task import Task, valid_count
+from beliefkit.learners.task import Task
 
 
 @register("bayes-adaptive")
@@ -32,7 +33,7 @@ class BayesAdaptive(Learner):
 
     def player(self, task: Task) -> Player:
         rule = best_rule(task, self.effort)
-        return IDPS().player(task) if rule is None else partial(play, rule, rule.episodes)
+        return IDPS().player(task) if rule is None else partial(play, rule)
 
     def agent(self, task: Task, seed: int) -> "AdaptiveAgent":
         if task.length is None:
@@ -57,9 +58,7 @@ class AdaptiveAgent(EpisodicAgent):
             return AdaptivePolicy(self.task, self._rule, episode, self.posterior)
         analysis = self.task.shared(analysis_of)
         view = View(analysis, self.log_posterior[None], self.episode, self.episodes_left)
-        drawn = draw_policies(
-            IDPS(), view, np.random.default_rng([self.episode, self._seed])
-        )
+        drawn = draw_policies(IDPS(), view, np.random.default_rng([self.episode, self._seed]))
         return self.task.shared(solutions_of)[drawn[0]].policy
 
     def progress(self) -> dict[str, Any]:

@@ -70,7 +70,7 @@ def reachable_places(family: Episodes) -> list[Flags]:
     return reachable
 
 
-@kernel
+@kernel(_nrt=False)
 def _look_ahead(
     evidence: Evidence,
     stage: Stage,
@@ -81,7 +81,7 @@ def _look_ahead(
     scores: Floats,
     chosen: Indices,
 ) -> float:
-    """The value of `pair`. Notes in `chosen` the best vector after each of its outcomes."""
+    """The value of `pair`. `chosen`, unless empty, gets the best vector after each outcome."""
     value = 0.0
     for hidden in range(len(belief)):
         value += stage.worth * stage.reward[pair, hidden] * belief[hidden]
@@ -99,13 +99,22 @@ def _look_ahead(
             if weight > 0:
                 for vector in range(count):
                     scores[vector] += weight * later.columns[hidden, first + vector]
-        top, best = -np.inf, np.uint64(0)
-        for vector in range(count):
-            if scores[vector] > top:
-                top, best = scores[vector], vector
-        chosen[outcome] = first + best
+        top = _greatest(scores, count)
         value += top
+        if len(chosen):
+            best = np.uint64(0)
+            while scores[best] < top:
+                best += np.uint64(1)
+            chosen[outcome] = first + best
     return value
+
+
+@kernel(fastmath={"nnan", "nsz"}, _nrt=False)
+def _greatest(scores: Floats, count: np.uint64) -> float:
+    top = scores[0]
+    for vector in range(count):
+        top = scores[vector] if scores[vector] > top else top
+    return float(top)
 
 
 @kernel
@@ -114,7 +123,7 @@ def _values(
 ) -> Floats:
     values = np.full((len(places), actions), np.nan)
     after, scores = np.empty(beliefs.shape[1]), np.empty(later.columns.shape[1])
-    chosen = np.empty(len(evidence.signal), np.int32)
+    chosen = np.empty(0, np.int32)
     for run in range(len(places)):
         for pair in range(stage.first_pair[places[run]], stage.first_pair[places[run] + 1]):
             values[run, stage.action[pair]] = _look_ahead(

@@ -3,13 +3,13 @@
 import numpy as np
 
 from beliefkit.framework.arrays import Floats, Indices
-from beliefkit.learners.adaptive.rule import TRACE, Rule, Runs, play_episode
+from beliefkit.learners.adaptive.rule import TRACE, Rule, Runs, least_regret, play_episode
 from beliefkit.learners.episodic.environment import Environment
 from beliefkit.learners.episodic.histories import merged
 from beliefkit.learners.episodic.posterior import logarithm
 
 RUNS_PER_POINT = 3
-CELLS = (4, 16, 64, 4096)  # along the root of each probability, from coarse to fine
+CELLS = (4, 16, 64, 256, 65_536)  # along the root of each probability, from coarse to fine
 
 
 def visited_points(
@@ -18,16 +18,15 @@ def visited_points(
     """For each episode, at most `count` beliefs at its opening and at each stage.
 
     Most runs start from the prior and follow the rule. Some stray from it, to find what it misses,
-    and some start out knowing more, as a learner with past data does.
+    and some start out knowing more, as a learner with past data does. Between episodes the runs
+    are resampled in favour of those with regret at stake, since only there does a plan matter.
     """
     family, runs = rule.family, RUNS_PER_POINT * count
-    priors = np.tile(family.prior, (runs, 1))
-    priors[2::4] *= generator.random(priors[2::4].shape) ** 4
-    certain = np.argsort(-family.prior, kind="stable")[: count // 2]
-    priors[1 : 1 + len(certain)] = np.arange(len(family.prior)) == certain[:, None]
-    priors /= priors.sum(axis=1, keepdims=True)
-    truth = (priors.cumsum(axis=1)[:, :-1] <= generator.random((runs, 1))).sum(axis=1)
-    environment = Environment(family.evidence, truth.astype(np.int32), generator)
+    likeliest = np.argsort(-family.prior, kind="stable")[: count // 2]
+    certain = 1.0 * (np.arange(len(family.prior)) == likeliest[:, None])
+    doubtful = np.tile(family.prior, (runs - len(certain), 1))
+    doubtful[3::4] *= generator.random(doubtful[3::4].shape) ** 4
+    doubtful /= doubtful.sum(axis=1, keepdims=True)
     straying = generator.random(runs) ** 2 * (np.arange(runs) % 2)
     points: list[list[Floats]] = []
 
@@ -38,10 +37,20 @@ def visited_points(
         strays = generator.random(runs) < straying / (1 + now.episode)
         return np.where(strays, lots.argmin(axis=1), actions).astype(np.int32)
 
-    log_posterior = logarithm(priors)
+    favour = np.ones(len(doubtful))
     for episode in range(episodes):
-        points.append([_spread(Runs(rule, episode, np.exp(log_posterior)).beliefs, count)])
-        log_posterior = play_episode(rule, episode, log_posterior, environment, act)
+        posterior = np.vstack([certain, doubtful])
+        truth = (posterior.cumsum(axis=1)[:, :-1] <= generator.random((runs, 1))).sum(axis=1)
+        environment = Environment(family.evidence, truth.astype(np.int32), generator)
+        points.append([_spread(Runs(rule, episode, posterior).beliefs, count)])
+        logs = play_episode(rule, episode, logarithm(posterior), environment, act)
+        doubtful = np.exp(logs[len(certain) :])
+        stake = least_regret(family.shortfall, doubtful)
+        before, favour = favour, np.sqrt(stake / (stake.max() or 1)) + 1e-3
+        share = np.cumsum(favour / before)
+        evenly = (generator.permutation(len(share)) + generator.random()) / len(share)
+        drawn = np.searchsorted(share, evenly * share[-1])
+        doubtful, favour = doubtful[drawn], favour[drawn]
     return points
 
 

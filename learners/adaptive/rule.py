@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -44,7 +45,7 @@ class Runs:
         self.places = np.zeros(len(posterior), np.int32)  # [run]
         self.beliefs = np.zeros((len(posterior), family.width))  # [run, hidden]
         self.beliefs[:, :: family.evidence.hidden] = np.maximum(posterior, TRACE)
-        stake = _least_regret(family.shortfall, posterior)
+        stake = least_regret(family.shortfall, posterior)
         self._price = stake / np.maximum(entropy(posterior), TRACE)
         self._planned = np.zeros(0, np.intp)
         if rule.plan is not None and episode < len(rule.plan.later):
@@ -78,23 +79,38 @@ class Runs:
         return _situations(self.rule.family.stages[self.stage], self.places, actions)
 
 
-def play(rule: Rule, episodes: int, batch: Batch) -> Record:
+class Course(NamedTuple):
+    """What happened in a batch of runs, each [run, episode]."""
+
+    regret: Floats  # under the true candidate
+    expected: Floats  # the same, as the learner expected it step by step
+    posterior: Floats  # of the true candidate, afterwards
+
+
+def play(rule: Rule, batch: Batch) -> Record:
+    course = simulate(rule, rule.episodes, batch)
+    return Record(course.regret.cumsum(axis=1), course.posterior)
+
+
+def simulate(rule: Rule, episodes: int, batch: Batch) -> Course:
     """The first `episodes` of the rule's."""
     family, runs = rule.family, np.arange(len(batch.truth))
     environment = Environment(family.evidence, batch.truth, batch.generator(ENVIRONMENT))
     log_posterior = np.tile(logarithm(family.prior), (len(runs), 1))
-    regret, log_truth = np.zeros((2, len(runs), episodes))
+    course = Course(*np.zeros((3, len(runs), episodes)))
 
     def act(now: Runs) -> Indices:
         actions, regrets = now.decide()
-        weights = now.beliefs.reshape(len(runs), len(family.prior), -1)[runs, batch.truth]
-        regret[:, now.episode] += regrets[runs, actions, batch.truth] / weights.sum(axis=1)
+        paid = regrets[runs, actions]
+        weights = now.beliefs.reshape(*paid.shape, -1)[runs, batch.truth].sum(axis=1)
+        course.regret[:, now.episode] += paid[runs, batch.truth] / weights
+        course.expected[:, now.episode] += np.einsum("rk->r", paid)
         return actions
 
     for episode in range(episodes):
         log_posterior = play_episode(rule, episode, log_posterior, environment, act)
-        log_truth[:, episode] = log_posterior[runs, batch.truth]
-    return Record(regret.cumsum(axis=1), np.exp(log_truth))
+        course.posterior[:, episode] = np.exp(log_posterior[runs, batch.truth])
+    return course
 
 
 def play_episode(
@@ -114,7 +130,8 @@ def play_episode(
 
 
 @kernel
-def _least_regret(shortfall: Floats, posterior: Floats) -> Floats:
+def least_regret(shortfall: Floats, posterior: Floats) -> Floats:
+    """[run]: of one episode under the best of the candidates' policies."""
     least = np.full(len(posterior), np.inf)
     for run in range(len(posterior)):
         for policy in range(len(shortfall)):

@@ -13,13 +13,10 @@ import numpy as np
 
 from beliefkit.framework.arrays import Floats, Indices, starts
 from beliefkit.framework.kernels import kernel
-from beliefkit.framework.policies.vectors import VectorPolicy
-from beliefkit.framework.tabular import Tabular
+from beliefkit.learners.adaptive.optimum import Optimum, highest, optimum_of, step_rewards
 from beliefkit.learners.episodic.evidence import START, Evidence, advance, evidence_of
 from beliefkit.learners.episodic.policies import policy_table, solutions_of
 from beliefkit.learners.task import Task
-from beliefkit.solvers.bounds import StateBounds
-from beliefkit.solvers.solution import Solution
 
 
 class Stage(NamedTuple):
@@ -29,13 +26,6 @@ class Stage(NamedTuple):
     next_place: Indices  # [outcome]
     reward: Floats  # [pair, hidden]: expected, with the final reward in the last stage
     worth: float  # of a unit of this stage's reward, at the start of the episode
-
-
-class Optimum(NamedTuple):
-    """What each candidate could earn from a stage on if it were known, as alpha vectors."""
-
-    first: Indices  # [place * candidates + candidate + 1]
-    vectors: Floats  # [vector, hidden state], in the worth of the start of the episode
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -53,6 +43,7 @@ class Episodes:
     opening: Stage  # the draw of the first state
     stages: tuple[Stage, ...]
     optimum: tuple[Optimum, ...]  # [stage + 1]
+    optimum_is_exact: bool
 
     @property
     def width(self) -> int:
@@ -67,7 +58,7 @@ class Episodes:
 
 def episodes_of(task: Task) -> Episodes:
     models, evidence = task.models, task.shared(evidence_of)
-    policies, solutions = task.shared(policy_table), task.shared(solutions_of)
+    policies = task.shared(policy_table)
     first, horizon = models[0], task.family.horizon or 0
     hidden = first.kind == "pomdp"
     usable, usable_outcome = evidence, np.arange(len(evidence.signal), dtype=np.int32)
@@ -79,7 +70,7 @@ def episodes_of(task: Task) -> Episodes:
 
     @cache
     def rewards(stage: int) -> Floats:
-        parts = [_rewards(model, stage).reshape(evidence.hidden, -1).T for model in models]
+        parts = [step_rewards(model, stage).reshape(evidence.hidden, -1).T for model in models]
         return np.ascontiguousarray(np.hstack(parts))
 
     def stage_at(n: int) -> Stage:
@@ -95,8 +86,7 @@ def episodes_of(task: Task) -> Episodes:
         )
 
     nothing = np.zeros((1, len(models) * evidence.hidden))
-    ended = Optimum(starts([1] * len(models)), np.zeros((len(models), evidence.hidden)))
-    optimum = [_optimum(solutions, n, first.discount**n) for n in range(horizon)]
+    optimum, is_exact = optimum_of(task.shared(solutions_of))
     return Episodes(
         prior=np.array(task.prior),
         best_return=policies.best,
@@ -108,7 +98,8 @@ def episodes_of(task: Task) -> Episodes:
         usable_outcome=usable_outcome,
         opening=Stage(starts([1]), np.zeros(1, np.int32), START, onward, nothing, 1.0),
         stages=tuple(map(stage_at, range(horizon))),
-        optimum=(*optimum, ended),
+        optimum=tuple(optimum),
+        optimum_is_exact=is_exact,
     )
 
 
@@ -125,28 +116,6 @@ def without_rewards(evidence: Evidence) -> tuple[Evidence, Indices]:
         outcome=merged[evidence.outcome],
     )
     return blind, merged
-
-
-def _rewards(model: Tabular, stage: int) -> Floats:
-    table = model.table(stage)
-    if stage + 1 != model.horizon:
-        return table.reward
-    final = table.transition.matrix(len(model.states)) @ model.final_reward
-    return np.asarray(table.reward + model.discount * final)
-
-
-def _optimum(solutions: list[Solution], stage: int, worth: float) -> Optimum:
-    sets = []
-    for solution in solutions:
-        if isinstance(policy := solution.policy, VectorPolicy):
-            sets.append(policy.alpha_vectors[slice(*policy.first_node[stage : stage + 2])])
-        else:
-            assert isinstance(solution.bounds, StateBounds)
-            sets.append(solution.bounds.lower[stage])
-    if solutions[0].model.kind == "pomdp":
-        return Optimum(starts([len(vectors) for vectors in sets]), worth * np.concatenate(sets))
-    values = np.stack(sets, axis=1).reshape(-1, 1)
-    return Optimum(np.arange(len(values) + 1, dtype=np.int32), worth * values)
 
 
 @kernel
@@ -197,15 +166,3 @@ def _regrets(
             for action in range(actions):
                 regrets[run, action, k] = best[k] - regrets[run, action, k]
     return regrets
-
-
-@kernel
-def highest(optimum: Optimum, candidate: int, belief: Floats) -> float:
-    """In a POMDP, the value of the candidate's part of the belief."""
-    states, top = optimum.vectors.shape[1], -np.inf
-    for vector in range(optimum.first[candidate], optimum.first[candidate + 1]):
-        total = 0.0
-        for state in range(states):
-            total += optimum.vectors[vector, state] * belief[candidate * states + state]
-        top = max(top, total)
-    return top

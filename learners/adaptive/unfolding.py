@@ -13,7 +13,8 @@ import numpy as np
 from scipy import sparse
 
 from beliefkit.framework.arrays import Floats, Indices, SparseMatrix, owners, starts
-from beliefkit.learners.adaptive.stages import Episodes, episodes_of, highest
+from beliefkit.learners.adaptive.optimum import highest
+from beliefkit.learners.adaptive.stages import Episodes, episodes_of
 from beliefkit.learners.episodic.evidence import START, Evidence
 from beliefkit.learners.episodic.histories import merged
 from beliefkit.learners.episodic.policies import solutions_of
@@ -84,7 +85,7 @@ def _histories(task: Task, family: Episodes) -> list[OpenStage]:
             kept, next_place = merged(both, np.zeros(len(both), np.int64))
             if revealed or len(kept) * len(outcomes) > room:
                 # Too many histories: from here on the learner is shown the state and pays nothing.
-                if not revealed:
+                if not (revealed or family.optimum_is_exact):
                     shortfall = _uncertified(task, n + 1, both[kept, family.width :])[next_place]
                     np.subtract.at(regret, pair, likelihood * shortfall)
                 row, next_place = np.nonzero(informed.any(axis=1))
