@@ -1,0 +1,65 @@
+"""Time everything that users call, at a small size and at ten and a hundred times that size.
+
+python benchmarks/width [WORD ...] [--corpus FOLDER]
+
+Each figure is the least wall time of a few warm calls. Words pick the rows that contain them.
+"""
+
+import argparse
+import os
+import tempfile
+import time
+from contextlib import chdir
+from pathlib import Path
+
+import commands
+import library
+
+
+def seconds(job, warm=True):
+    best, calls, spent = float("inf"), 1, 0.0
+    for attempt in range(9):
+        began = time.perf_counter()
+        for _ in range(calls):
+            job()
+        taken = time.perf_counter() - began
+        best, spent = min(best, taken / calls), spent + taken
+        calls = max(1, min(int(0.01 / best), 5000))
+        if not warm or (attempt >= 2 and spent > 0.3) or (attempt and best > 3):
+            break
+    return best
+
+
+def shown(taken):
+    for unit, size in (("s", 1), ("ms", 1e-3), ("µs", 1e-6)):
+        if taken >= size or unit == "µs":
+            return f"{float(f'{taken / size:.2g}'):g} {unit}"
+
+
+def row(case):
+    ours, plain = [], []
+    for scale in case.scales:
+        job, baseline = case.build(case.size * scale)
+        ours.append(seconds(job, warm=not case.name.startswith("first run")))
+        plain.append(seconds(baseline))
+    cells = [f"{shown(a)} ({a / b:.2g})" for a, b in zip(ours, plain, strict=True)]
+    growth = f"{ours[-1] / ours[-2]:.1f}×" if len(ours) > 1 else ""
+    size = f"{case.size:,} {case.unit}"
+    return [case.name, size, *cells, *[""] * (3 - len(cells)), growth, case.baseline]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("words", nargs="*")
+    parser.add_argument("--corpus", type=Path, default=os.environ.get("BELIEFKIT_CORPUS"))
+    options = parser.parse_args()
+    cases = [*library.cases(options.corpus and options.corpus.resolve()), *commands.cases()]
+    print("| Job | Size | Time (÷ baseline) | At 10× | At 100× | Last growth | Baseline |")
+    print("|---|---|--:|--:|--:|--:|---|")
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        for case in cases:
+            if not options.words or any(word in case.name for word in options.words):
+                print(f"| {' | '.join(row(case))} |", flush=True)
+
+
+main()

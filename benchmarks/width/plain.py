@@ -1,0 +1,75 @@
+"""The baselines: what a user would write in plain Python and NumPy, with no bounds or checks."""
+
+import numpy as np
+
+
+def arrays(model):
+    """Transitions [pair, next] and rewards [pair], where every action is allowed."""
+    return model.table().transition.matrix(len(model.states)), model.table().reward
+
+
+def value_iteration(model, sweeps):
+    moves, reward = arrays(model)
+    values = np.zeros(len(model.states))
+    for _ in range(sweeps):
+        q = (reward + 0.95 * (moves @ values)).reshape(len(values), -1)
+        values = q.max(axis=1)
+    return q.argmax(axis=1)
+
+
+def call_methods(model):
+    for state in model.states():
+        for action in model.actions():
+            model.transition(state, action), model.reward(state, action)
+
+
+def bayes(arrays, belief, action, observation):
+    after = (belief @ arrays.transition[action]) * arrays.emission[action, :, observation]
+    return after / after.sum()
+
+
+def expectimax(arrays, belief, steps):
+    values = belief @ arrays.reward
+    for action in range(len(values) * (steps > 1)):
+        joint = (belief @ arrays.transition[action]) * arrays.emission[action].T
+        values[action] += arrays.discount * sum(expectimax(arrays, b, steps - 1) for b in joint)
+    return values.max()
+
+
+def walk(model, choice, episodes, steps):
+    """Vectorised over episodes; rows must be short."""
+    rows, random = model.table().transition, np.random.default_rng(0)
+    cumulative = np.cumsum(rows.weight)
+    state, total = np.full(episodes, model.start.argmax()), np.zeros(episodes)
+    for _ in range(steps):
+        pair = state * len(model.actions) + choice[state]
+        total += model.table().reward[pair]
+        entry = np.searchsorted(cumulative, pair + random.random(episodes))
+        state = rows.column[np.minimum(entry, len(cumulative) - 1)]
+    return total
+
+
+def posterior_sampling(transitions, policies, runs, episodes, steps):
+    """`transitions` is [candidate, action, state, next]; the truth is candidate 0."""
+    random = np.random.default_rng(0)
+    cumulative, weights = transitions[0].cumsum(axis=-1), np.ones((runs, len(policies)))
+    for _ in range(episodes):
+        chosen = (random.random(runs) * weights.sum(axis=1) > weights.cumsum(axis=1).T).sum(axis=0)
+        state = np.full(runs, transitions.shape[2] // 2)
+        for _ in range(steps):
+            action = policies[chosen, state]
+            following = (random.random(runs) > cumulative[action, state].T).sum(axis=0)
+            weights *= transitions[:, action, state, following].T
+            state = following
+        weights /= weights.sum(axis=1, keepdims=True)
+
+
+def q_learning(arrays, steps):
+    random, q, state = np.random.default_rng(0), np.full(arrays.reward.shape, 100.0), 0
+    cumulative = arrays.transition.cumsum(axis=-1)
+    for chance in random.random(steps):
+        action = q[state].argmax()
+        following = cumulative[action, state].searchsorted(chance)
+        target = arrays.reward[state, action] + 0.99 * q[following].max()
+        q[state, action] += 0.1 * (target - q[state, action])
+        state = following
