@@ -12,6 +12,7 @@ def corners(recipe: Recipe) -> Iterator[Keywords]:
     hidden = recipe.kind == "pomdp"
     for scale in (1.0, 1e-9, 1e12) if recipe.extreme else (1.0,):
         yield _posed(recipe, _tiger(scale), horizon=3, discount=0.75)
+    yield _posed(recipe, _hedge(), horizon=2, discount=0.5)
     yield _posed(recipe, _choice(1.0, 1.0001), horizon=2, discount=0.5)
     if recipe.extreme:
         yield _posed(recipe, _choice(1e-10, 2e-10), horizon=2, discount=0.5)
@@ -36,6 +37,15 @@ def _tiger(scale: float) -> Keywords:
         "emission": np.array([[[0.9, 0.1], [0.2, 0.8]], reset, reset]),
         "reward": scale * np.array([[-1.0, 10, -20], [-1, -30, 10]]),
         "start": np.array([0.4, 0.6]),
+    }
+
+
+def _hedge() -> Keywords:
+    """The best action wins by little, and only in a sliver of beliefs that no grid would hit."""
+    return {
+        "transition": np.array([np.eye(2)] * 3),
+        "reward": np.array([[0.5858, -0.5858, 1e-4], [-0.4142, 0.4142, 1e-4]]),
+        "start": np.array([0.4142, 0.5858]),
     }
 
 

@@ -9,7 +9,7 @@ from beliefkit.framework.arrays import Flags, Floats
 from beliefkit.framework.tabular import Model, Tabular
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Arrays:
     """Without a horizon there is one stage. An MDP's `emission` shows the state."""
 

@@ -25,9 +25,12 @@ def summed(moves: Floats, reward: Floats) -> Floats:
 def long_run(moves: Floats) -> Floats:
     """[..., state, state]: the share of all time that a run from the first spends in the second."""
     shares = (moves + np.eye(moves.shape[-1])) / 2  # the same shares, and no period
+    ones = np.ones((moves.shape[-1], 1))
     for _ in range(DOUBLINGS):
-        shares = shares @ shares
-        shares /= shares.sum(axis=-1, keepdims=True)
+        shares, before = shares @ shares, shares
+        shares /= shares @ ones
+        if (np.abs(shares - before) <= 1e-15 * before).all():
+            break
     return shares
 
 

@@ -1,5 +1,6 @@
 """Values of problems whose state is seen. A POMDP is treated as if it were."""
 
+from functools import lru_cache
 from itertools import product
 
 import numpy as np
@@ -31,6 +32,7 @@ def best_values(model: Arrays, average: bool = False, stage: int = 0) -> Floats:
     return values
 
 
+@lru_cache(maxsize=4)
 def most_steps(model: Arrays) -> float:
     """How many steps' rewards, discounted, can add up in a run that ends."""
     if model.horizon is not None:
@@ -41,6 +43,7 @@ def most_steps(model: Arrays) -> float:
     return float(steps[np.isfinite(steps)].max(initial=0))
 
 
+@lru_cache(maxsize=4)
 def every_policy(model: Arrays, average: bool = False) -> Floats:
     """[policy, state]: the values of all deterministic stationary policies."""
     allowed = model.allowed[0]

@@ -57,7 +57,8 @@ def policy_value(model: Model, policy: Any, *, average: bool = False) -> float:
         return expectation(arrays.start, rule_values(arrays, rule, average))
     if isinstance(policy, GraphPolicy):
         values = graph_values(model, policy.first_node, policy.action, policy.successor)
-        node = (policy.alpha_vectors[: policy.first_node[1]] @ policy.model.start).argmax()
+        first = policy.alpha_vectors[: policy.first_node[1]]
+        node = np.argmax([expectation(policy.model.start, vector) for vector in first])
         return expectation(arrays.start, values[node])
     return sum(path.chance * path.earned for path in paths(model, policy))
 

@@ -1,0 +1,53 @@
+"""Everything in the registries obeys the laws, so a new method or learner is covered at once."""
+
+from functools import partial
+
+import pytest
+
+import beliefkit as bk
+from beliefkit import testing
+from beliefkit.learners.registry import learner_class, learner_names
+from beliefkit.solvers.registry import methods
+
+SOLVERS = [
+    pytest.param(method, criterion, id=f"{kind}-{method.name}-{criterion}")
+    for kind in ("mdp", "pomdp")
+    for method in methods(kind)
+    for criterion in sorted(method.criteria)
+]
+LEARNERS = {
+    name: kind.unit
+    for name in learner_names()
+    if (kind := learner_class(name)).__module__.startswith("beliefkit.")
+}
+
+
+def conforms(method, criterion, seed=0, examples=30):
+    solve = partial(bk.solve, method=method.name, average=criterion == "average")
+    seen = method.kind == "mdp"
+    testing.check_solver(
+        solve,
+        method.kind,
+        criterion,
+        exact=method.converges,
+        seed=seed,
+        examples=examples,
+        resolution=0,
+        time_limit=120,  # the first call may compile
+        terminal=True,
+        barred=seen,
+        staged=criterion == "finite",
+        endless=seen and criterion == "total",
+    )
+
+
+@pytest.mark.parametrize(("method", "criterion"), SOLVERS)
+def test_every_solver_conforms(method, criterion):
+    conforms(method, criterion)
+
+
+@pytest.mark.parametrize("name", [name for name, unit in LEARNERS.items() if unit == "episodes"])
+def test_every_episodic_learner_conforms(name):
+    options = {"terminal": True, "staged": True, "examples": 9, "time_limit": 120}
+    testing.check_strategy(name, kind="mdp", barred=True, **options)
+    testing.check_strategy(name, kind="pomdp", **options)
