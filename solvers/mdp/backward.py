@@ -8,7 +8,6 @@ from beliefkit.framework.kernels import kernel
 from beliefkit.framework.policies.states import StatePolicy
 from beliefkit.solvers.bounds import StateBounds
 from beliefkit.solvers.mdp.bellman import (
-    ENTRIES_WORTH_SHARING,
     TIE,
     Bellman,
     Choices,
@@ -17,6 +16,7 @@ from beliefkit.solvers.mdp.bellman import (
     movement,
     q_values,
 )
+from beliefkit.solvers.mdp.shortcuts import ENTRIES_WORTH_SHARING
 from beliefkit.solvers.problem import Problem
 from beliefkit.solvers.solution import Solution
 
@@ -49,9 +49,7 @@ def _induct(problem: Problem, values: Floats, choice: Indices) -> int:
     while stage:
         table = model.table(stage - 1)
         if bellman is None or model.staged:
-            bellman = Bellman(
-                Choices.of(table), problem.criterion.discount, share_rows=not model.staged
-            )
+            bellman = Bellman(Choices.of(table), problem.criterion.discount, once=model.staged)
         entries = len(table.transition.column)
         if model.staged or entries > ENTRIES_WORTH_SHARING:
             stage -= 1

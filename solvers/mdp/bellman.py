@@ -10,11 +10,12 @@ import numpy as np
 from beliefkit.framework.arrays import Floats, Indices, Rows
 from beliefkit.framework.kernels import in_parallel, kernel, thread_count
 from beliefkit.framework.table import Table
+from beliefkit.solvers.mdp.prefetch import prefetch_rows
+from beliefkit.solvers.mdp.shortcuts import UNHELD, UNSHARED, Held, Shared, shortcuts_for
 
 EPSILON = 2.0**-52
 TIE = 16 * EPSILON  # two sums that differ by this share of their terms count as equal
 ENTRIES_FOR_A_THREAD = 200_000
-ENTRIES_WORTH_SHARING = 20_000
 
 
 class Choices(NamedTuple):
@@ -35,8 +36,8 @@ class Memory(NamedTuple):
 
     pairs: Indices  # [state]: the best pair
     lead: Floats  # [state]: it beats every other by at least this
-    shared_row: Indices  # [pair] -> distinct row; empty unless many rows repeat
-    expected: Floats  # [distinct row]: its product with the values
+    shared: Shared
+    held: Held
 
 
 class Bellman:
@@ -46,15 +47,12 @@ class Bellman:
     values have moved too little for any to catch up (Hastings and van Nunen 1977).
     """
 
-    def __init__(self, choices: Choices, discount: float, *, share_rows: bool = True) -> None:
+    def __init__(self, choices: Choices, discount: float, *, once: bool = False) -> None:
         self.choices, self.discount = choices, float(discount)
-        states = len(choices.first_pair) - 1
-        shared_row = self._distinct = np.empty(0, np.int32)
-        entries, pairs = len(choices.transition.column), len(choices.reward)
-        if share_rows and entries > max(ENTRIES_WORTH_SHARING, 4 * pairs):
-            shared_row, self._distinct = _distinct_rows(choices.transition, states)
-        expected = np.empty(len(self._distinct))
-        self.memory = Memory(choices.first_pair[:-1].copy(), np.zeros(states), shared_row, expected)
+        first_pair, transition = choices.first_pair, choices.transition
+        states, entries = len(first_pair) - 1, len(transition.column)
+        shortcuts = (UNSHARED, UNHELD) if once else shortcuts_for(first_pair, transition)
+        self.memory = Memory(first_pair[:-1].copy(), np.zeros(states), *shortcuts)
         self._previous = np.zeros(states)
         self._threads = min(thread_count(), 1 + entries // ENTRIES_FOR_A_THREAD)
 
@@ -74,42 +72,35 @@ class Bellman:
         Where values of both signs may cancel, ties are judged at the scale of `typical` too.
         """
         shift, floor = movement(values, self._previous, typical)
-        choices, memory, discount = self.choices, self.memory, self.discount
-        if len(self._distinct):
+        discount, (_, rows, expected) = self.discount, self.memory.shared
+        if shift == 0 and not values.any():
+            discount = 0.0  # so that no row is read
+        elif len(rows):
             in_parallel(
-                lambda part: multiply(
-                    choices.transition, self._distinct[part], values, memory.expected[part]
-                ),
-                self._parts(len(self._distinct)),
+                lambda part: multiply(self.choices.transition, rows[part], values, expected[part]),
+                self._parts(len(rows)),
             )
-        in_parallel(
-            lambda part: back_up(
-                choices, memory, values, discount, shift, floor, part.start, part.stop, out, choice
-            ),
-            self._parts(len(values)),
-        )
+        self._run(self.memory, (values, discount, shift, floor), out, choice)
 
     def follow(self, values: Floats) -> Floats:
         """A backup that keeps to the last one's pairs."""
-        rows, pairs, result = self.choices.transition, self.pairs, np.empty(len(values))
-        in_parallel(
-            lambda part: multiply(rows, pairs[part], values, result[part]), self._parts(len(pairs))
-        )
-        result *= self.discount
-        result += self.choices.reward.take(pairs)
+        settled = self.memory._replace(lead=np.ones(len(values)), shared=UNSHARED)
+        result, choice = np.empty(len(values)), np.empty(len(values), np.int32)
+        self._run(settled, (values, self.discount, 0.0, 0.0), result, choice)
         return result
 
     def with_discount(self, discount: float) -> "Bellman":
-        """Independent backups over the same rows."""
+        """Backups over the same rows, to be made in turn with these."""
         other = copy.copy(self)
-        pairs, lead, shared_row, expected = self.memory
-        other.memory = Memory(pairs.copy(), np.zeros_like(lead), shared_row, expected.copy())
+        other.memory = Memory(
+            self.pairs.copy(), np.zeros(len(self.pairs)), self.memory.shared, UNHELD
+        )
         other.discount, other._previous = discount, self._previous.copy()
         return other
 
     def change_rewards(self, reward: Floats) -> None:
         self.choices = self.choices._replace(reward=reward)
-        self.memory.lead[:] = 0
+        self.memory.lead[:], self.memory.held.pair[:] = 0, -1
 
     def rounding(self, before: Floats, after: Floats) -> float:
         """The most that rounding and the rule for ties can have moved a backed-up value."""
@@ -120,6 +111,18 @@ class Bellman:
         first = self.choices.transition.first
         return 4 * TIE + EPSILON * int((first[1:] - first[:-1]).max())
 
+    def _run(
+        self,
+        memory: Memory,
+        given: tuple[Floats, float, float, float],
+        out: Floats,
+        choice: Indices,
+    ) -> None:
+        in_parallel(
+            lambda part: back_up(self.choices, memory, *given, part.start, part.stop, out, choice),
+            self._parts(len(out)),
+        )
+
     def _parts(self, count: int) -> list[slice]:
         cuts = [count * part // self._threads for part in range(self._threads + 1)]
         return [slice(*ends) for ends in pairwise(cuts)]
@@ -129,7 +132,7 @@ class Bellman:
 @kernel(inline="always")
 def row_product(rows: Rows, row: int, values: Floats) -> float:
     total = 0.0
-    for entry in range(np.uint64(rows.first[row]), np.uint64(rows.first[row + 1])):
+    for entry in range(np.uint64(rows.first[row]), np.uint64(rows.first[np.uint32(row + 1)])):
         total += rows.weight[entry] * values[np.uint32(rows.column[entry])]
     return total
 
@@ -146,10 +149,11 @@ def q_values(transition: Rows, reward: Floats, values: Floats, discount: float) 
 @kernel(fastmath={"contract"}, _nrt=False)
 def multiply(rows: Rows, chosen: Indices, values: Floats, out: Floats) -> None:
     for place in range(len(chosen)):
+        prefetch_rows(rows, chosen, place)
         out[place] = row_product(rows, chosen[place], values)
 
 
-@kernel(fastmath={"contract"}, _nrt=False)
+@kernel(fastmath={"contract", "nnan", "nsz"}, _nrt=False)
 def back_up(
     choices: Choices,
     memory: Memory,
@@ -164,30 +168,52 @@ def back_up(
 ) -> None:
     """Back up a range of states, given `shift` and `floor` from `movement`."""
     first_pair, action, reward, transition = choices
-    pairs, lead, shared_row, expected = memory
-    shared = len(shared_row) > 0
-    for state in range(np.uint64(begin), np.uint64(end)):
+    pairs, lead, shared, held = memory
+    for place in range(begin, end):
+        state = np.uint64(place)
         lead[state] -= shift
         settled = lead[state] > 0
+        if settled and len(held.pair):
+            if held.pair[state] != pairs[state]:
+                _hold(choices, pairs[state], place, held)
+            out[state] = held.reward[state] + discount * row_product(
+                held.rows, np.uint32(place), values
+            )
+            choice[state] = held.action[state]
+            continue
         chosen = np.uint32(pairs[state] if settled else first_pair[state])
-        stop = np.uint32(chosen + 1 if settled else first_pair[np.uint32(state + np.uint64(1))])
+        stop = np.uint32(chosen + 1 if settled else first_pair[np.uint64(place + 1)])
         best = second = bar = -np.inf
         for pair in range(chosen, stop):
-            if shared:
-                future = discount * expected[np.uint32(shared_row[pair])]
-            else:
+            future = 0.0
+            if len(shared.row):
+                future = discount * shared.expected[np.uint32(shared.row[pair])]
+            elif discount > 0:
                 future = discount * row_product(transition, pair, values)
             value = reward[pair] + future
             rounding = TIE * (abs(reward[pair]) + abs(future) + floor)
+            # Arithmetic in place of a branch, which would be mispredicted half the time.
+            chosen = np.uint32(chosen + (pair - chosen) * np.uint32(value - rounding > bar))
             second = max(second, min(best, value))
-            if value - rounding > bar:
-                best, bar, chosen = value, value + rounding, pair
+            best, bar = max(best, value), max(bar, value + rounding)
         if not settled:
             lead[state] = best - second - 2 * (bar - best)
         out[state], pairs[state], choice[state] = best, chosen, action[chosen]
 
 
-@kernel
+@kernel(_nrt=False, forceinline=True)
+def _hold(choices: Choices, pair: int, state: int, held: Held) -> None:
+    first, column, weight = choices.transition
+    held.pair[state], held.action[state] = pair, choices.action[pair]
+    held.reward[state] = choices.reward[pair]
+    for slot in range(held.rows.first[state], held.rows.first[state + 1]):
+        entry = first[pair] + slot - held.rows.first[state]
+        held.rows.weight[slot] = 0.0
+        if entry < first[pair + 1]:
+            held.rows.column[slot], held.rows.weight[slot] = column[entry], weight[entry]
+
+
+@kernel(fastmath={"nnan", "nsz", "reassoc"}, _nrt=False)
 def movement(values: Floats, previous: Floats, typical: float) -> tuple[float, float]:
     """How far any action can have gained on another since `previous`, which is then updated,
     and the size of the terms that may cancel in an expectation."""
@@ -198,44 +224,3 @@ def movement(values: Floats, previous: Floats, typical: float) -> tuple[float, f
         lowest, highest = min(lowest, value), max(highest, value)
         previous[state] = value
     return most - least + 4 * TIE * (highest - lowest), min(highest, -lowest, typical)
-
-
-@kernel
-def _distinct_rows(rows: Rows, states: int) -> tuple[Indices, Indices]:
-    """The distinct row of each pair and a pair for each such row; empty if few rows repeat."""
-    first, column, weight = rows
-    pairs = len(first) - 1
-    shared_row, distinct = np.empty(pairs, np.int32), np.empty(pairs // 2 + 1, np.int32)
-    slots = 1024
-    while slots < 4 * states:
-        slots *= 2
-    latest = np.zeros(slots, np.int32)  # by hash: one more than the latest distinct row
-    count = 0
-    for pair in range(pairs):
-        begin, length = first[pair], first[pair + 1] - first[pair]
-        middle, last = begin + length // 2, begin + length - 1
-        key = (column[begin] * 40503 + column[last]) * 40503 + column[middle] + length
-        key += int(weight[begin] * 2.0**40) + int(weight[middle] * 2.0**41)
-        slot = (key * 0x2545F4914F6CDD1D >> 32) & (slots - 1)
-        row = -1
-        for _ in range(4):
-            if latest[slot] == 0:
-                break
-            twin = distinct[latest[slot] - 1]
-            same = first[twin + 1] - first[twin] == length and column[first[twin]] == column[begin]
-            if same:
-                mine, theirs = np.uint64(begin), np.uint64(first[twin])
-                for offset in range(np.uint64(length)):
-                    same &= column[mine + offset] == column[theirs + offset]
-                    same &= weight[mine + offset] == weight[theirs + offset]
-            if same:
-                row = latest[slot] - 1
-                break
-            slot = (slot + 1) & (slots - 1)
-        if row < 0:
-            if count > pairs // 2 or (count == pair and pair > pairs // 8):
-                return shared_row[:0].copy(), distinct[:0].copy()
-            row, distinct[count], latest[slot] = count, pair, count + 1
-            count += 1
-        shared_row[pair] = row
-    return shared_row, distinct[:count].copy()

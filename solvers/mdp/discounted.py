@@ -101,7 +101,7 @@ class Adaptive:
         self._reduction = max(0.7 * self._reduction, 1e-10)
         equations = _equations(bellman, bellman.pairs, clock)
         values = values - change + equations.estimate(change, self._reduction)
-        if not equations.is_narrow or not len(bellman.memory.shared_row):
+        if not equations.is_narrow or not len(bellman.memory.shared.row):
             look_ahead(bellman.choices, values, bellman.discount, 0.0, bellman.pairs.copy(), clock)
         return values
 

@@ -65,7 +65,7 @@ def improve(choices: Choices, values: Floats, margin: float, pairs: Indices) -> 
     return switches
 
 
-@kernel(_nrt=False)
+@kernel(fastmath={"contract", "nnan", "nsz"}, _nrt=False)
 def sweep(choices: Choices, values: Floats, discount: float, margin: float, pairs: Indices) -> int:
     """Improve `values` and `pairs` in place, up the states and back, and count the switches.
 
@@ -81,8 +81,8 @@ def sweep(choices: Choices, values: Floats, discount: float, margin: float, pair
             advantage, leaving = _advantage(choices, pair, state, values, discount)
             step = advantage * (1 / leaving if leaving > 0 else 1.0)
             current = step if pair == pairs[state] else current
-            if step > best:
-                best, chosen = step, pair
+            chosen = np.uint32(chosen + (pair - chosen) * np.uint32(step > best))
+            best = max(best, step)
         if best > current + margin + 4 * TIE * (abs(values[state]) + abs(best)):
             pairs[state], current = chosen, best
             switches += 1

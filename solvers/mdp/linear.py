@@ -9,8 +9,9 @@ from scipy import sparse
 from beliefkit.framework.arrays import Floats, Indices, Rows
 from beliefkit.framework.kernels import kernel
 from beliefkit.solvers.mdp.bellman import EPSILON
-from beliefkit.solvers.mdp.elimination import bandwidths, eliminate, substitute
+from beliefkit.solvers.mdp.elimination import eliminate, envelope_of, substitute
 from beliefkit.solvers.mdp.krylov import Splitting, bicgstab, split
+from beliefkit.solvers.mdp.prefetch import prefetch_rows
 from beliefkit.solvers.mdp.timing import within
 from beliefkit.solvers.problem import Clock
 
@@ -28,12 +29,12 @@ class Equations:
     def __init__(self, moves: Rows, leak: Floats, clock: Clock) -> None:
         self.moves, self.leak, self.clock = moves, leak, clock
         self._direct: Callable[[Floats], Floats] | None = None
-        below, above = bandwidths(moves)
-        work, cells = len(leak) * below * above, len(leak) * min(below + above, len(leak))
-        size = len(moves.column) + len(leak)
-        self.is_narrow = work <= max(2e7, 60 * size) and cells <= max(2e5, 6 * size)
+        envelope, size = envelope_of(moves), len(moves.column) + len(leak)
+        self.is_narrow = envelope.work <= max(2e7, 60 * size) and envelope.cells <= max(
+            2e5, 6 * size
+        )
         if self.is_narrow:
-            self._direct = partial(substitute, eliminate(moves, leak, below, above))
+            self._direct = partial(substitute, eliminate(moves, leak, envelope))
 
     def transposed(self, extra_leak: Floats | float = 0.0) -> "Equations":
         """For expected visits, with `right` the start distribution."""
@@ -92,6 +93,7 @@ def moves_among(
     column, weight = np.empty(count, np.int32), np.empty(count)
     filled = np.uint64(0)
     for own, row in enumerate(rows):
+        prefetch_rows(transition, rows, own)
         leaving = 0.0
         for entry in range(np.uint64(transition.first[row]), np.uint64(transition.first[row + 1])):
             other = place[np.uint32(transition.column[entry])]

@@ -5,7 +5,7 @@ import numpy as np
 from beliefkit.framework.arrays import Floats, Indices
 from beliefkit.framework.kernels import kernel
 from beliefkit.solvers.mdp.bellman import Choices, row_product
-from beliefkit.solvers.mdp.elimination import bandwidths, eliminate, substitute
+from beliefkit.solvers.mdp.elimination import eliminate, envelope_of, substitute
 from beliefkit.solvers.mdp.improvement import improve
 from beliefkit.solvers.mdp.linear import moves_among, residual_of
 
@@ -23,8 +23,7 @@ def unichain_gain(choices: Choices, pairs: Indices, bias: Floats) -> float:
     for state in range(count):
         everywhere[state], excess[state], bias[state] = state, choices.reward[pairs[state]], 0.0
     moves, leak = moves_among(choices.transition, pairs, everywhere, 1.0)
-    below, above = bandwidths(moves)
-    factors = eliminate(moves, leak, below, above)
+    factors = eliminate(moves, leak, envelope_of(moves))
     reference = -1
     for state in range(count):
         if factors.pivot[state] == 0:
