@@ -18,6 +18,10 @@ from beliefkit.solvers.pomdp.exact.pruning import prune, sift
 from beliefkit.solvers.pomdp.exact.simplex import inner_kernel
 from beliefkit.solvers.problem import Problem
 
+PARALLEL_FROM = (
+    2000  # numbers in one action's projections; below it, threads cost more than they save
+)
+
 
 class Layer(NamedTuple):
     """Plans in order of action, whose envelope is within `loss` of the full backup's."""
@@ -50,7 +54,9 @@ def backup(
         choices, loss = _cross_sum(projections, tolerance / 2, room, alarm)
         return _add_up(projections, choices, table.reward, action), choices, loss
 
-    vectors, choices, losses = zip(*map(plans, actions), strict=True)
+    large = following.size * observations >= PARALLEL_FROM
+    found = in_parallel(plans, actions) if large else map(plans, actions)
+    vectors, choices, losses = zip(*found, strict=True)
     sizes = [len(chosen) for chosen in choices]
     if alarm[0] or not all(sizes):
         return None
@@ -122,10 +128,10 @@ def _cross_sum(
             members[seen, j] = j
     for state in range(states):
         seed[state] = 1 / states
-    depth = plans = wall_count = 0
+    depth = plans = wall_count = np.int64(0)
     lost[0] = loss = 0.0
     while not has_rung(alarm):
-        narrowest, fewest = -1, count + 1
+        split, undecided = 0, 0
         for seen in range(observations):
             size = remaining[depth, seen]
             if size > 1:
@@ -136,18 +142,17 @@ def _cross_sum(
                 )  # fmt: skip
                 remaining[depth, seen] = size
                 lost[depth] += cost
-            if 1 < size < fewest:
-                narrowest, fewest = seen, size
-        if narrowest >= 0:
-            branch[depth, 0], branch[depth, 1], branch[depth, 2] = narrowest, 0, wall_count
+            if size > 1 and (not undecided or size < remaining[depth, split]):
+                split = seen
+            undecided += size > 1
+        if undecided > 1:
+            branch[depth, 0], branch[depth, 1], branch[depth, 2] = split, 0, wall_count
         else:
-            if plans >= room:
+            size = remaining[depth, split]
+            if plans + size > room:
                 break
-            if plans == len(choices):
-                choices = _doubled(choices)
-            for seen in range(observations):
-                choices[plans, seen] = members[seen, 0]
-            plans, loss, depth = plans + 1, max(loss, lost[depth]), depth - 1
+            choices = _extended(choices, plans, members, np.int64(split), np.int64(size))
+            plans, loss, depth = plans + size, max(loss, lost[depth]), depth - 1
             while depth >= 0 and branch[depth, 1] == remaining[depth, branch[depth, 0]]:
                 depth -= 1
             if depth < 0:
@@ -174,9 +179,14 @@ def _wall_in(vectors: Floats, rivals: Indices, walls: Floats) -> None:
 
 
 @kernel
-def _doubled(rows: Indices) -> Indices:
-    longer = np.empty((2 * len(rows), rows.shape[1]), np.int32)
-    for i in range(len(rows)):
-        for j in range(rows.shape[1]):
-            longer[i, j] = rows[i, j]
-    return longer
+def _extended(choices: Indices, plans: int, members: Indices, split: int, count: int) -> Indices:
+    """Add plans that take each observation's first member, but each of `count` for the split."""
+    if plans + count > len(choices):
+        old, choices = choices, np.empty((2 * (plans + count), len(members)), np.int32)
+        for plan in range(plans):
+            for seen in range(len(members)):
+                choices[plan, seen] = old[plan, seen]
+    for i in range(count):
+        for seen in range(len(members)):
+            choices[plans + i, seen] = members[seen, i if seen == split else 0]
+    return choices

@@ -4,12 +4,18 @@ import numpy as np
 
 from beliefkit.framework.arrays import Floats, Indices
 from beliefkit.framework.kernels import Alarm, has_rung, kernel
+from beliefkit.solvers.pomdp.exact.lanes import WIDTH, greatest, load
 from beliefkit.solvers.pomdp.exact.simplex import (
+    BASIC,
     COVERED,
+    NON_BASIC,
     ROUNDING,
+    SPARE,
+    SUPPORT,
     WITNESS,
     Simplex,
     begin,
+    bound_others,
     highest,
     inner_kernel,
     new_simplex,
@@ -36,13 +42,14 @@ def excess(vectors: Floats, rivals: Floats, accuracy: float, alarm: Alarm) -> fl
 
     It is at most four times the true figure, or else within the accuracy.
     """
-    table = np.concatenate([rivals, vectors]).T.copy()
-    lp, bound = new_simplex(*table.shape), 0.0
+    table = np.concatenate([rivals, vectors]).T
+    lp, bound = new_simplex(len(table), 0, table.shape[1]), 0.0
+    lp.table[: len(table), : table.shape[1]] = table
     for column in range(len(rivals), table.shape[1]):
         if alarm[0]:
             return np.inf
-        begin(lp, table, 0, len(rivals), column)
-        while (result := settle(lp, table, 0, len(rivals), accuracy))[0] == WITNESS:
+        begin(lp, len(rivals), column)
+        while (result := settle(lp, len(rivals), accuracy))[0] == WITNESS:
             accuracy = 4 * result[1]
         bound = max(bound, result[1])
     return bound
@@ -58,22 +65,54 @@ def sift(
     tolerance: float,
     alarm: Alarm,
 ) -> tuple[int, float]:
-    """How many members are kept, and the most that the envelope lost, at most the tolerance."""
+    """How many members are kept, and the most that the envelope lost, at most the tolerance.
+
+    The table's columns are the walls, then the vectors that are kept, then the undecided ones.
+    Its last row holds each kept vector's debt: the most that was lost by counting on it.
+    """
     live = np.empty(len(vectors), np.int32)
     states = _live_states(vectors, members, walls, live)
     if states == 0:
         return (len(members) if len(walls) else 1), 0.0
     first, end = len(walls), len(walls) + len(members)
-    table = np.empty((states, end))  # walls, then kept vectors, then undecided ones
-    lp = new_simplex(states, end)
-    for i in range(states):
-        for j in range(first):
-            table[i, j] = walls[j, live[i]]
-        for j in range(len(members)):
-            table[i, first + j] = vectors[live[i], members[j]]
+    lp = new_simplex(states, first, end)
+    _fill(lp, vectors, members, walls, live)
     _recall(lp, live, seed)
-    debts = np.empty(vectors.shape[1])
-    return _filter(lp, table, members, live, witnesses, debts, tolerance, alarm)
+    kept, verdict, margin, tested = first, WITNESS, 0.0, -1
+    while not has_rung(alarm):
+        if verdict == COVERED:
+            end = _discard(lp, members, kept, end - 1, margin, tolerance)
+        else:
+            best = _best(lp, members, kept, end) if verdict == WITNESS else end - 1
+            _record(lp, live, witnesses, members[best - first])
+            _swap(lp, members, kept, best)
+            kept, tested = kept + 1, -1 if best == end - 1 else tested
+        if kept == end:
+            break
+        if tested != end - 1:
+            tested = end - 1
+            begin(lp, kept, tested)
+        verdict, margin = settle(lp, kept, tolerance)
+
+    # A vector that was needed when it was found may be covered by those found later.
+    loss = 0.0
+    for column in range(kept - 1, first - 1, -1):
+        if kept == first + 1 or has_rung(alarm):
+            break
+        _swap(lp, members, column, kept - 1)
+        member, debt = members[kept - 1 - first], lp.table[states + 1, kept - 1]
+        _recall(lp, live, witnesses[member])
+        if _lead(lp, kept - 1) <= tolerance / 2:
+            begin(lp, kept - 1, kept - 1)
+            verdict, margin = settle(lp, kept - 1, max(tolerance - debt, tolerance / 64))
+            if verdict == WITNESS:
+                _record(lp, live, witnesses, member)
+            elif debt + margin <= tolerance:
+                kept -= 1
+                _charge(lp, debt + max(margin, 0.0))
+    for column in range(first, kept):
+        loss = max(loss, lp.table[states + 1, column])
+    return kept - first, loss
 
 
 @inner_kernel
@@ -82,8 +121,8 @@ def _live_states(vectors: Floats, members: Indices, walls: Floats, live: Indices
     count, crossed = 0, len(walls) == 0
     for state in range(len(vectors)):
         differs = walled = False
-        for member in members:
-            if vectors[state, member] != vectors[state, members[0]]:
+        for i in range(1, len(members)):
+            if vectors[state, members[i]] != vectors[state, members[0]]:
                 differs = True
                 break
         for wall in range(len(walls)):
@@ -97,113 +136,92 @@ def _live_states(vectors: Floats, members: Indices, walls: Floats, live: Indices
 
 
 @inner_kernel
-def _filter(
-    lp: Simplex,
-    table: Floats,
-    members: Indices,
-    live: Indices,
-    witnesses: Floats,
-    debts: Floats,  # [vector]: the most that was lost by counting on it to cover others
-    tolerance: float,
-    alarm: Alarm,
-) -> tuple[int, float]:
-    end = table.shape[1]
-    walls = kept = end - len(members)
-    verdict, margin, tested = WITNESS, 0.0, -1
-    while not has_rung(alarm):
-        if verdict == COVERED:
-            end -= 1
-            _charge(lp, members, walls, debts, margin)
-        else:
-            best = _best(lp, table, members, kept, end) if verdict == WITNESS else end - 1
-            _swap(table, members, kept, best)
-            _record(lp, live, witnesses[members[kept - walls]])
-            debts[members[kept - walls]] = 0.0
-            kept += 1
-            if best == end - 1:
-                tested = -1
-        if kept == end:
-            break
-        if tested != end - 1:
-            tested = end - 1
-            begin(lp, table, walls, kept, tested)
-        verdict, margin = settle(lp, table, walls, kept, tolerance)
-
-    # A vector that was needed when it was found may be covered by those found later.
-    for column in range(kept - 1, walls - 1, -1):
-        if kept == walls + 1 or has_rung(alarm):
-            break
-        member = members[column - walls]
-        _recall(lp, live, witnesses[member])
-        highest(lp, table, walls, kept)
-        floor, close = lp.scores[column] - tolerance / 2, 0
-        for score in lp.scores[walls:kept]:
-            close += score >= floor
-        if close > 1:
-            _swap(table, members, column, kept - 1)
-            begin(lp, table, walls, kept - 1, kept - 1)
-            allowance = max(tolerance - debts[member], tolerance / 64)
-            verdict, margin = settle(lp, table, walls, kept - 1, allowance)
-            if verdict == WITNESS:
-                _record(lp, live, witnesses[member])
-            elif debts[member] + margin <= tolerance:
-                kept -= 1
-                _charge(lp, members, walls, debts, debts[member] + max(margin, 0.0))
-    loss = 0.0
-    for member in members[: kept - walls]:
-        loss = max(loss, debts[member])
-    return kept - walls, loss
+def _fill(lp: Simplex, vectors: Floats, members: Indices, walls: Floats, live: Indices) -> None:
+    for i in range(lp.states):
+        state = live[i]
+        for j in range(len(walls)):
+            lp.table[i, j] = walls[j, state]
+        for j in range(len(members)):
+            lp.table[i, len(walls) + j] = vectors[state, members[j]]
 
 
 @inner_kernel
-def _best(lp: Simplex, table: Floats, members: Indices, first: int, end: int) -> int:
+def _best(lp: Simplex, members: Indices, first: int, end: int) -> int:
     """The highest column at the belief. Ties go to the highest overall, then to the first."""
-    walls = table.shape[1] - len(members)
-    best, top = highest(lp, table, first, end)
+    table, _, _, states, walls = lp
+    best, top = highest(lp, first, end)
     floor = top - 8 * ROUNDING * abs(top)
-    for column in range(first, end):
-        if lp.scores[column] >= floor and column != best:
-            lead = size = 0.0
-            for state in range(len(table)):
-                lead += table[state, column] - table[state, best]
-                size += 8 * ROUNDING * abs(table[state, best])
-            if lead > size or (lead >= -size and members[column - walls] < members[best - walls]):
-                best = column
+    for block in range(first, end, WIDTH):
+        if greatest(load(table, states, block)) < floor:
+            continue
+        for column in range(block, min(block + WIDTH, end)):
+            if table[states, column] >= floor and column != best:
+                lead = doubt = 0.0
+                for state in range(states):
+                    lead += table[state, column] - table[state, best]
+                    doubt += 8 * ROUNDING * abs(table[state, best])
+                earlier = members[column - walls] < members[best - walls]
+                if lead > doubt or (lead >= -doubt and earlier):
+                    best = column
     return best
 
 
 @inner_kernel
-def _swap(table: Floats, members: Indices, one: int, other: int) -> None:
-    for state in range(len(table)):
-        table[state, one], table[state, other] = table[state, other], table[state, one]
-    one, other = one - table.shape[1], other - table.shape[1]
+def _lead(lp: Simplex, column: int) -> float:
+    """How far a column is above the rivals before it, at the belief."""
+    return highest(lp, column, column + 1)[1] - highest(lp, lp.walls, column)[1]
+
+
+@inner_kernel
+def _discard(
+    lp: Simplex, members: Indices, first: int, end: int, margin: float, tolerance: float
+) -> int:
+    """Drop, with the vector just covered, any in `first:end` covered the same way. Gives the end."""
+    if end > first + 2:
+        bound_others(lp, first, end)
+        for column in range(end - 1, first - 1, -1):
+            if lp.table[lp.states, column] <= tolerance:
+                margin, end = max(margin, lp.table[lp.states, column]), end - 1
+                if column < end:
+                    _swap(lp, members, column, end)
+    if margin > 0:
+        _charge(lp, margin)
+    return end
+
+
+@inner_kernel
+def _swap(lp: Simplex, members: Indices, one: int, other: int) -> None:
+    table = lp.table
+    for row in range(len(table)):
+        table[row, one], table[row, other] = table[row, other], table[row, one]
+    one, other = one - lp.walls, other - lp.walls
     members[one], members[other] = members[other], members[one]
 
 
 @inner_kernel
-def _charge(lp: Simplex, members: Indices, walls: int, debts: Floats, loss: float) -> None:
-    """Note a loss against the rivals that covered the tested vector."""
-    if loss > 0:
-        for column in lp.non_basic:
-            if column >= walls:
-                debts[members[column - walls]] = max(debts[members[column - walls]], loss)
+def _charge(lp: Simplex, loss: float) -> None:
+    """Note a loss against the rivals that covered a vector, in case they are dropped in turn."""
+    for j in range(lp.states):
+        column = lp.labels[NON_BASIC, j]
+        if column >= lp.walls:
+            lp.table[lp.states + 1, column] = max(lp.table[lp.states + 1, column], loss)
 
 
 @inner_kernel
-def _record(lp: Simplex, live: Indices, belief: Floats) -> None:
-    for state in range(len(belief)):
-        belief[state] = 0.0
-    for row in range(1, lp.support[0] + 1):
-        belief[live[lp.support[row]]] = max(lp.tableau[row, len(lp.vector)], 0.0)
+def _record(lp: Simplex, live: Indices, witnesses: Floats, member: int) -> None:
+    for state in range(witnesses.shape[1]):
+        witnesses[member, state] = 0.0
+    for row in range(SUPPORT, lp.labels[SPARE, 0]):
+        witnesses[member, live[lp.labels[BASIC, row]]] = max(lp.tableau[row, lp.states], 0.0)
 
 
 @inner_kernel
 def _recall(lp: Simplex, live: Indices, belief: Floats) -> None:
-    size, states = 0, len(lp.vector)
+    """Make this the tableau's belief; or the first live state, if it holds none of them."""
+    _, tableau, labels, states, _ = lp
+    row, labels[BASIC, SUPPORT], tableau[SUPPORT, states] = SUPPORT, 0, 1.0
     for i in range(states):
         if belief[live[i]] > 0:
-            size += 1
-            lp.support[size], lp.tableau[size, states] = i, belief[live[i]]
-    if size == 0:
-        size, lp.support[1], lp.tableau[1, states] = 1, 0, 1.0
-    lp.support[0] = size
+            labels[BASIC, row], tableau[row, states] = i, belief[live[i]]
+            row += 1
+    labels[SPARE, 0] = max(row, SUPPORT + 1)

@@ -17,203 +17,249 @@ import numpy as np
 
 from beliefkit.framework.arrays import Floats, Indices
 from beliefkit.framework.kernels import kernel
+from beliefkit.solvers.pomdp.exact.lanes import (
+    WIDTH,
+    counting,
+    filled,
+    greater,
+    greatest,
+    if_greater,
+    load,
+    store,
+)
 
 ROUNDING = 2e-15
 WITNESS, COVERED, OPEN = 0, 1, 2
 
-# These kernels allocate nothing, and counting references would take longer than their arithmetic.
-inner_kernel = kernel(_nrt=False, fastmath={"contract"})
+# Rows of the tableau. From MARGIN on, each is a basic variable: its entry in column `states`, plus
+# the row times the non-basic variables. The states of the support come next, and then a spare row.
+VECTOR, SCALE, MIXTURE, CUT, ENTERING, MARGIN, SUPPORT = range(7)
+# Rows of the labels: a state for each tableau row of the support, a table column or ~state for
+# each non-basic variable, and, in its first entry, where the spare row is.
+BASIC, NON_BASIC, SPARE = range(3)
+
+# These allocate nothing, and counting references would take longer than their arithmetic.
+inner_kernel = kernel(_nrt=False, no_cpython_wrapper=True)
 
 
 class Simplex(NamedTuple):
-    """Each basic variable is its row's last entry, plus the row times the non-basic variables."""
+    """Rows are padded, so that lanes can be loaded from any column."""
 
-    tableau: Floats  # [margin, then each state of the support, then a spare; non-basic + 1]
-    support: Indices  # [tableau row] -> state; entry 0 holds the size of the support
-    non_basic: Indices  # [non-basic] -> table column, or ~state
-    scale: Floats  # [non-basic]: what its constraint was multiplied by
-    vector: Floats  # [state]
-    work: Floats  # [state]
-    scores: Floats  # [table column]
+    table: Floats  # [state, column]; then a row of scores, and one for the caller
+    tableau: Floats
+    labels: Indices
+    states: int
+    walls: int  # the columns before this one
 
 
 @kernel
-def new_simplex(states: int, columns: int) -> Simplex:
-    return Simplex(
-        np.empty((states + 2, states + 1)),
-        np.empty(states + 2, np.int32),
-        np.empty(states, np.int32),
-        np.empty(states),
-        np.empty(states),
-        np.empty(states),
-        np.empty(columns),
-    )
+def new_simplex(states: int, walls: int, columns: int) -> Simplex:
+    table = np.zeros((states + 2, (columns // WIDTH + 2) * WIDTH))
+    tableau = np.zeros((SUPPORT + states + 1, (states // WIDTH + 1) * WIDTH))
+    return Simplex(table, tableau, np.empty((3, len(tableau)), np.int32), states, walls)
 
 
-@inner_kernel
-def begin(lp: Simplex, table: Floats, walls: int, end: int, tested: int) -> None:
-    """Pose the programme for column `tested`, against the rivals in columns `walls:end`."""
-    tableau, vector, states = lp.tableau, lp.vector, len(lp.vector)
-    leads = lp.scores[walls:end]
+@kernel(_nrt=False)
+def begin(lp: Simplex, end: int, tested: int) -> None:
+    """Pose the programme for column `tested`, against the nearest of the rivals before `end`."""
+    table, tableau, labels, states, walls = lp
     for state in range(states):
-        entry = table[state, tested]
-        vector[state] = entry = entry - ROUNDING * abs(entry)
-        row = table[state, walls:end]
-        if state == 0:
-            for j in range(len(leads)):
-                leads[j] = row[j] - entry
-        else:
-            for j in range(len(leads)):
-                leads[j] = min(leads[j], row[j] - entry)
-    nearest = walls + _argmax(leads)
-    corner, lead, size = 0, -np.inf, 1e-300
+        tableau[VECTOR, state] = table[state, tested] - ROUNDING * abs(table[state, tested])
+    top, where = filled(-np.inf), filled(walls)
+    for j in range(walls, end, WIDTH):
+        lead, columns = filled(-np.inf), counting(j)
+        for state in range(states):
+            lead = greater(tableau[VECTOR, state] - load(table, state, j), lead)
+        closeness = if_greater(end, columns, 0.0 - lead, -np.inf)
+        top, where = greater(closeness, top), if_greater(closeness, top, columns, where)
+    nearest = int(greatest(if_greater(greatest(top), top, -1, where)))
+    corner, most, size = 0, -np.inf, 1e-300
     for state in range(states):
-        tableau[0, state] = gap = vector[state] - table[state, nearest]
+        tableau[MARGIN, state] = gap = tableau[VECTOR, state] - table[state, nearest]
         size = max(size, abs(gap))
-        if gap > lead:
-            corner, lead = state, gap
+        if gap > most:
+            corner, most = state, gap
     for state in range(states):
-        tableau[0, state] -= lead
-        tableau[1, state] = -1.0
-        lp.non_basic[state] = ~state
-    tableau[0, corner], tableau[0, states] = -size, lead
-    tableau[1, corner], tableau[1, states] = 0.0, 1.0
-    lp.non_basic[corner], lp.scale[corner] = nearest, 1 / size
-    lp.support[0], lp.support[1] = 1, corner
+        tableau[MARGIN, state] -= most
+        tableau[SUPPORT, state], labels[NON_BASIC, state] = -1.0, ~state
+    tableau[MARGIN, corner], tableau[MARGIN, states] = -size, most
+    tableau[SUPPORT, corner], tableau[SUPPORT, states] = 0.0, 1.0
+    labels[NON_BASIC, corner], tableau[SCALE, corner] = nearest, 1 / size
+    labels[BASIC, SUPPORT], labels[SPARE, 0] = corner, SUPPORT + 1
 
 
-@inner_kernel
-def settle(lp: Simplex, table: Floats, walls: int, end: int, tolerance: float) -> tuple[int, float]:
+@kernel(_nrt=False)
+def settle(lp: Simplex, end: int, tolerance: float) -> tuple[int, float]:
     """Pivot until the question is settled. More rivals may be added between calls.
 
     WITNESS comes with a margin above half the tolerance, which the tableau's belief attains.
     COVERED comes with an upper bound on the margin within the tolerance, and OPEN with a worse one.
     """
-    tableau, support, states = lp.tableau, lp.support, len(lp.vector)
+    tableau, labels, states, walls = lp.tableau, lp.labels, lp.states, lp.walls
     noise = tolerance / 64
     for _ in range(100 + 20 * states):
-        if tableau[0, states] <= tolerance * 0.75:
+        if tableau[MARGIN, states] <= tolerance * 0.75:
             break
         leaving, lowest, value = 0, 0.0, 0.0
-        for row in range(1, support[0] + 1):
-            value += tableau[row, states] * lp.vector[support[row]]
+        for row in range(SUPPORT, labels[SPARE, 0]):
+            value += tableau[row, states] * tableau[VECTOR, labels[BASIC, row]]
             if tableau[row, states] < lowest:
                 leaving, lowest = row, tableau[row, states]
         if leaving:
-            label, scale = ~support[leaving], 1.0
-            _retire(lp, leaving)
+            label, scale = ~np.int64(labels[BASIC, leaving]), 1.0
+            _retire(lp, np.int64(leaving))
         else:
-            label, height = highest(lp, table, 0 * walls, walls)
+            label, height = highest(lp, np.int64(0), walls) if walls else (0, 0.0)
             if height <= noise:
-                label, height = highest(lp, table, walls, end)
+                label, height = highest(lp, walls, end)
                 if value - height > tolerance / 2:
                     return WITNESS, value - height
-            scale = _express(lp, table, label, label >= walls)
+            scale = _express(lp, label)
         if not _pivot(lp, label, scale, noise):
             break
-    bound = _dual_bound(lp, table, walls)
+    bound = _dual_bound(lp)
     return COVERED if bound <= tolerance else OPEN, bound
 
 
 @inner_kernel
-def highest(lp: Simplex, table: Floats, first: int, end: int) -> tuple[int, float]:
+def highest(lp: Simplex, first: int, end: int) -> tuple[int, float]:
     """The highest of the columns `first:end` at the tableau's belief. Leaves all their scores."""
-    if first == end:
-        return first, -np.inf
-    scores, support, last = lp.scores[first:end], lp.support, len(lp.vector)
-    size = support[0]
-    for row in range(1, size + 1, 2):
-        other = min(row + 1, size)
-        one, two = table[support[row], first:end], table[support[other], first:end]
-        weight = lp.tableau[row, last]
-        other_weight = lp.tableau[other, last] if other > row else 0.0
-        if row == 1:
-            for j in range(len(scores)):
-                scores[j] = weight * one[j] + other_weight * two[j]
-        else:
-            for j in range(len(scores)):
-                scores[j] += weight * one[j] + other_weight * two[j]
-    best = _argmax(scores)
-    return first + best, scores[best]
-
-
-@inner_kernel
-def _argmax(scores: Floats) -> int:
-    best, top = 0, scores[0]
-    for j in range(len(scores)):
-        if scores[j] > top:
-            best, top = j, scores[j]
-    return best
+    table, tableau, labels, states, _ = lp
+    top, where, j = filled(-np.inf), filled(first), first
+    while j + 4 * WIDTH <= end:  # four blocks share the cost of looking up each state
+        a = b = c = d = filled(0.0)
+        for row in range(SUPPORT, labels[SPARE, 0]):
+            state, weight = labels[BASIC, row], tableau[row, states]
+            a = a + weight * load(table, state, j)
+            b = b + weight * load(table, state, j + WIDTH)
+            c = c + weight * load(table, state, j + 2 * WIDTH)
+            d = d + weight * load(table, state, j + 3 * WIDTH)
+        for score in (a, b, c, d):
+            store(table, states, j, score)
+            top, where, j = (
+                greater(score, top),
+                if_greater(score, top, counting(j), where),
+                j + WIDTH,
+            )
+    while j < end:
+        score = if_greater(end, counting(j), 0.0, -np.inf)
+        for row in range(SUPPORT, labels[SPARE, 0]):
+            score = score + tableau[row, states] * load(table, labels[BASIC, row], j)
+        store(table, states, j, score)
+        top, where, j = greater(score, top), if_greater(score, top, counting(j), where), j + WIDTH
+    height = greatest(top)
+    return int(greatest(if_greater(height, top, -1, where))), height
 
 
 @inner_kernel
 def _retire(lp: Simplex, row: int) -> None:
     """Move a state's row out of the support, to the spare place."""
-    tableau, last = lp.tableau, lp.support[0]
-    for j in range(tableau.shape[1]):
-        tableau[row, j], tableau[last, j] = tableau[last, j], tableau[row, j]
-    lp.support[row] = lp.support[last]
-    lp.support[0] = last - 1
+    tableau, labels = lp.tableau, lp.labels
+    labels[SPARE, 0] = last = labels[SPARE, 0] - 1
+    labels[BASIC, row] = labels[BASIC, last]
+    for j in range(0, tableau.shape[1], WIDTH):
+        retired = load(tableau, row, j)
+        store(tableau, row, j, load(tableau, last, j))
+        store(tableau, last, j, retired)
 
 
 @inner_kernel
-def _express(lp: Simplex, table: Floats, column: int, is_rival: bool) -> float:
+def _express(lp: Simplex, column: int) -> float:
     """Write a constraint's slack in the spare row. Returns the scale that makes it of size 1."""
-    tableau, gaps, states = lp.tableau, lp.work, len(lp.vector)
-    spare, share, size = lp.support[0] + 1, 1.0 if is_rival else 0.0, 1e-300
-    for state in range(states):
-        gaps[state] = share * lp.vector[state] - table[state, column]
-        size = max(size, abs(gaps[state]))
+    table, tableau, labels, states, walls = lp
+    spare, share, size = labels[SPARE, 0], 1.0 * (column >= walls), 1e-300
     for j in range(states):
-        label = lp.non_basic[j]
-        tableau[spare, j] = (gaps[~label] if label < 0 else 0.0) - share * tableau[0, j]
-    tableau[spare, states] = -share * tableau[0, states]
-    for row in range(1, spare):
-        gap = gaps[lp.support[row]]
-        for j in range(states + 1):
-            tableau[spare, j] += gap * tableau[row, j]
+        state = max(~labels[NON_BASIC, j], 0)
+        gap = share * tableau[VECTOR, state] - table[state, column]
+        tableau[spare, j], size = gap * (labels[NON_BASIC, j] < 0), max(size, abs(gap))
+    tableau[spare, states] = 0.0
+    for j in range(0, tableau.shape[1], WIDTH):
+        slack = -share * load(tableau, MARGIN, j)
+        for row in range(SUPPORT, spare):
+            gap = share * tableau[VECTOR, labels[BASIC, row]] - table[labels[BASIC, row], column]
+            slack, size = slack + gap * load(tableau, row, j), max(size, abs(gap))
+        store(tableau, spare, j, slack + load(tableau, spare, j))
     return 1 / size
 
 
 @inner_kernel
 def _pivot(lp: Simplex, label: int, scale: float, noise: float) -> bool:
     """Make the spare row's variable non-basic, unless it is not negative or cannot be raised."""
-    tableau, states, spare = lp.tableau, len(lp.vector), lp.support[0] + 1
-    # Adding noise to each cost favours large pivots among near ties, as Harris's ratio test does.
-    entering, pivot, cost = -1, 0.0, 1.0
-    for j in range(states):
-        price = noise + max(-tableau[0, j], 0.0)
-        if tableau[spare, j] * cost > pivot * price:
-            entering, pivot, cost = j, tableau[spare, j], price
-    if entering < 0 or tableau[spare, states] >= 0:
+    _, tableau, labels, states, _ = lp
+    spare, top, where = labels[SPARE, 0], filled(0.0), filled(0.0)
+    for j in range(0, tableau.shape[1], WIDTH):
+        # Adding noise to each cost favours large pivots among near ties, like Harris's ratio test.
+        gain = load(tableau, spare, j) / greater(noise - load(tableau, MARGIN, j), noise)
+        top, where = greater(gain, top), if_greater(gain, top, counting(j), where)
+    if not (greatest(top) > 0 and tableau[spare, states] < 0):
         return False
-    tableau[0, entering] = min(tableau[0, entering], 0.0)
-    tableau[spare, entering] = -1 / scale
-    factor = -1 / pivot
-    for j in range(states + 1):
-        tableau[spare, j] *= factor
-    for row in range(spare):
-        factor, tableau[row, entering] = tableau[row, entering], 0.0
-        for j in range(states + 1):
-            tableau[row, j] += factor * tableau[spare, j]
-    if lp.non_basic[entering] < 0:
-        lp.support[0], lp.support[spare] = spare, ~lp.non_basic[entering]
-    lp.non_basic[entering], lp.scale[entering] = label, scale
+    entering = int(greatest(if_greater(greatest(top), top, -1, where)))
+    factor = -1 / tableau[spare, entering]
+    for row in range(MARGIN, spare):  # the entering column, which the update overwrites
+        tableau[ENTERING, row - MARGIN] = tableau[row, entering]
+    tableau[ENTERING, 0] = min(tableau[ENTERING, 0], 0.0)
+    for j in range(0, tableau.shape[1], WIDTH):
+        distance = counting(j - entering)
+        others = if_greater(distance * distance, 0.0, 1.0, 0.0)
+        solved = factor * if_greater(others, 0.0, load(tableau, spare, j), -1 / scale)
+        store(tableau, spare, j, solved)
+        for row in range(MARGIN, spare):
+            store(
+                tableau,
+                row,
+                j,
+                others * load(tableau, row, j) + tableau[ENTERING, row - MARGIN] * solved,
+            )
+    labels[BASIC, spare] = ~labels[NON_BASIC, entering]
+    labels[SPARE, 0] += labels[NON_BASIC, entering] < 0
+    labels[NON_BASIC, entering], tableau[SCALE, entering] = label, scale
     return True
 
 
 @inner_kernel
-def _dual_bound(lp: Simplex, table: Floats, walls: int) -> float:
-    """The most by which the vector exceeds the dual's mixture of rivals and walls in any state."""
-    excess, states, total = lp.work, len(lp.vector), 0.0
-    for state in range(states):
-        excess[state] = 0.0
+def _dual_bound(lp: Simplex) -> float:
+    """The most by which the vector exceeds the dual's mixture of rivals, plus its cut of walls.
+
+    Leaves both in the tableau.
+    """
+    table, tableau, labels, states, walls = lp
+    for j in range(0, tableau.shape[1], WIDTH):
+        store(tableau, MIXTURE, j, 0.0)
+        store(tableau, CUT, j, 0.0)
+    total = 0.0
     for j in range(states):
-        column, weight = lp.non_basic[j], -lp.tableau[0, j] * lp.scale[j]
-        if column >= 0 and 0 < weight < 1e150:
-            share = 1.0 if column >= walls else 0.0
-            total += share * weight
+        column, weight = labels[NON_BASIC, j], -tableau[MARGIN, j] * tableau[SCALE, j]
+        if column >= 0 and 0 < weight < 1e100:
+            row, doubt = (MIXTURE, 0.0) if column >= walls else (CUT, ROUNDING)
+            total += weight * (column >= walls)
             for state in range(states):
-                gap = share * lp.vector[state] - table[state, column]
-                excess[state] += weight * (gap - ROUNDING * abs(gap))
-    return excess[_argmax(excess)] / total if total > 0 else np.inf
+                entry = table[state, column]
+                tableau[row, state] += weight * (entry - doubt * abs(entry))
+    if total < 1e-100:
+        return np.inf
+    bound = -np.inf
+    for state in range(states):
+        tableau[MIXTURE, state] /= total
+        bound = max(
+            bound, tableau[VECTOR, state] - tableau[MIXTURE, state] - tableau[CUT, state] / total
+        )
+    return bound
+
+
+@inner_kernel
+def bound_others(lp: Simplex, first: int, end: int) -> None:
+    """After COVERED, score other columns by a bound on their margins from the same dual weights.
+
+    Any multiple of the cut is a wall too, and each column takes the least that covers it.
+    """
+    table, tableau, _, states, _ = lp
+    for j in range(first, end, WIDTH):
+        multiple, bound = filled(0.0), filled(-np.inf)
+        for state in range(states):
+            if tableau[CUT, state] > 1e-100:
+                above = load(table, state, j) - tableau[MIXTURE, state]
+                multiple = greater(above * (1 / tableau[CUT, state]), multiple)
+        for state in range(states):
+            above = load(table, state, j) - tableau[MIXTURE, state]
+            bound = greater(above - multiple * tableau[CUT, state], bound)
+        store(table, states, j, bound)
