@@ -1,0 +1,94 @@
+"""The posterior over a family's candidates, one step at a time."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from beliefkit.framework.arrays import Floats, Indices
+from beliefkit.framework.family import Family
+from beliefkit.framework.kernels import kernel
+from beliefkit.framework.sampling import Streams, uniform
+from beliefkit.learners.continuing.setting import Setting, move_counts
+from beliefkit.learners.continuing.truth import gaps_of
+from beliefkit.learners.episodic.posterior import logarithm
+from beliefkit.learners.task import Task
+from beliefkit.solvers.mdp.graphs import first_pairs
+
+REPORTED_ROUNDING = 1e-9  # of the range of the rewards
+
+
+class Candidates(NamedTuple):
+    """Every array is empty where there is no family."""
+
+    log_prior: Floats  # [candidate]
+    log_start: Floats  # [state, candidate]; 0 where no candidate starts, which is then no evidence
+    move: Indices  # [pair, next state]; move 0 stands for those that no candidate makes
+    log_chance: Floats  # [move, candidate]
+    paid: Floats  # [move, candidate]; empty unless rewards are evidence
+    reward: Floats  # [candidate, pair], scaled
+    policy: Indices  # [candidate, state]: its best pair
+
+
+def candidates_of(task: Task, setting: Setting) -> Candidates:
+    if not isinstance(task.source, Family):
+        floats, indices = np.zeros((0, 0)), np.zeros((0, 0), np.int32)
+        return Candidates(np.zeros(0), floats, indices, floats, floats, floats, indices)
+    tables = [model.table() for model in task.models]
+    cells = [(table.transition.owners(), table.transition.column) for table in tables]
+    move = move_counts(setting).astype(np.int32)
+    for own in cells:
+        move[own] = 1
+    move[move > 0] = np.arange(1, move.sum() + 1)
+    chance, paid = np.zeros((2, move.max() + 1, len(tables)))
+    for candidate, (table, own) in enumerate(zip(tables, cells, strict=True)):
+        chance[move[own], candidate] = table.transition.weight
+        paid[move[own], candidate] = table.entry_rewards()
+    start = np.column_stack([model.start for model in task.models])
+    start[~start[:, task.prior > 0].any(axis=1)] = 1
+    gaps = task.shared(gaps_of)
+    return Candidates(
+        logarithm(task.prior),
+        logarithm(start),
+        move,
+        logarithm(chance),
+        paid if task.source.observe_rewards else np.zeros((0, 0)),
+        (np.array([table.reward for table in tables]) - setting.low) / setting.span,
+        np.array([first_pairs(table, -gap) for table, gap in zip(tables, gaps, strict=True)]),
+    )
+
+
+@kernel(_nrt=False, forceinline=True)
+def weigh(
+    candidates: Candidates,
+    log_weights: Floats,
+    start: int,
+    move: int,
+    reward: float,
+    span: float,
+    out: Floats,
+) -> bool:
+    """Write the log weights after a step, and say whether any is left.
+
+    `start` is the state if this is the run's first step, and -1 after that.
+    """
+    highest, rounding = -np.inf, REPORTED_ROUNDING * span + 1e-15 * abs(reward)
+    for candidate in range(len(out)):
+        weight = log_weights[candidate] + candidates.log_chance[move, candidate]
+        if start >= 0:
+            weight += candidates.log_start[start, candidate]
+        if len(candidates.paid) and abs(candidates.paid[move, candidate] - reward) > rounding:
+            weight = -np.inf
+        out[candidate], highest = weight, max(highest, weight)
+    return highest > -np.inf
+
+
+@kernel(_nrt=False)
+def draw_candidate(log_weights: Floats, random: Streams, stream: int) -> int:
+    """By the Gumbel trick, which needs no normalising."""
+    drawn, highest = 0, -np.inf
+    for candidate in range(len(log_weights)):
+        score = log_weights[candidate] - math.log(-math.log(uniform(random, stream) + 2.0**-60))
+        if score > highest:
+            drawn, highest = candidate, score
+    return drawn

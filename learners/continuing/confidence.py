@@ -1,0 +1,93 @@
+"""The most hopeful distribution that is close to an observed one."""
+
+import math
+
+import numpy as np
+
+from beliefkit.framework.arrays import Floats, Indices
+from beliefkit.framework.kernels import kernel
+
+NEAREST = 1e-15  # of the spread of the values: how near the multiplier may come to the highest
+
+
+@kernel(_nrt=False)
+def rank(values: Floats, order: Indices) -> None:
+    """Sort `order` by ascending value. It is nearly sorted from the last sweep, so by insertion."""
+    for end in range(1, len(order)):
+        state, place = order[end], end
+        while place and values[order[place - 1]] > values[state]:
+            order[place] = order[place - 1]
+            place -= 1
+        order[place] = state
+
+
+@kernel(_nrt=False)
+def best_within_l1(seen: Floats, radius: float, order: Indices, row: Floats) -> None:
+    """Write the row that moves half the radius from the worst states to the best."""
+    for state in range(len(row)):
+        row[state] = seen[state]
+    best = order[len(order) - 1]
+    surplus = min(radius / 2, 1 - seen[best])
+    row[best] += surplus
+    for place in range(len(order) - 1):
+        if surplus <= 0:
+            break
+        taken = min(surplus, row[order[place]])
+        row[order[place]] -= taken
+        surplus -= taken
+
+
+@kernel(_nrt=False)
+def best_within_kl(seen: Floats, radius: float, values: Floats, best: int, row: Floats) -> None:
+    """Write the row with the highest mean value among those with KL(seen ‖ row) <= radius.
+
+    It is proportional to seen / (shift + highest value - value), for the shift that uses up the
+    radius. If none does, the rest goes to the `best` state (Filippi, Cappé and Garivier, 2010).
+    """
+    spread = mean = square = 0.0
+    for state in range(len(row)):
+        row[state] = seen[state]
+        if seen[state] > 0:
+            drop = values[best] - values[state]
+            spread = max(spread, drop)
+            mean, square = mean + seen[state] * drop, square + seen[state] * drop * drop
+    if spread < 1e-100:
+        return
+    floor = low = NEAREST * spread
+    high = max(spread / math.sqrt(8 * radius), floor)  # by Hoeffding's lemma
+    shift = min(max(math.sqrt(max(square - mean * mean, 0.0) / (2 * radius)) - mean, floor), high)
+    divergence, tried_floor = 0.0, False
+    for _ in range(100):
+        divergence, slope = _tilt(seen, values, best, shift, row)
+        tried_floor |= shift == floor
+        if abs(divergence - radius) <= 1e-9 * radius + 1e-14:
+            return
+        low, high = (shift, high) if divergence > radius else (low, shift)
+        if high <= low * (1 + 1e-14):
+            break
+        # Newton's step in the logarithms of both, which is exact where the shift is large
+        shift *= np.exp(np.log(radius / divergence) * divergence / (slope * shift))
+        if not low < shift < high:
+            shift = math.sqrt(low * high) if tried_floor or low > floor else floor
+    kept = math.exp(min(divergence - radius, 0.0))
+    for state in range(len(row)):
+        row[state] *= kept
+    row[best] += 1 - kept
+
+
+@kernel(_nrt=False)
+def _tilt(
+    seen: Floats, values: Floats, best: int, shift: float, row: Floats
+) -> tuple[float, float]:
+    """Write the row for a shift, and give its divergence and that's derivative."""
+    logs = total = squares = 0.0
+    for state in range(len(row)):
+        if seen[state] > 0:
+            weight = 1 / (shift + (values[best] - values[state]))
+            row[state] = seen[state] * weight
+            logs -= seen[state] * math.log(weight)
+            total, squares = total + row[state], squares + row[state] * weight
+    scale = 1 / total
+    for state in range(len(row)):
+        row[state] *= scale
+    return logs + math.log(total), total - squares * scale
