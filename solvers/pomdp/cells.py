@@ -48,7 +48,7 @@ def finest_cells(dynamics: Dynamics, start: Floats, clock: Clock) -> Cells:
         cells = _cells(block, int(layers[-1]) + 1)
         count = int(block.max()) + 1
         edges = count * len(dynamics.following) * actions * dynamics.observations
-        if clock.expired() or edges > MOST_EDGES:
+        if clock.expired() or edges > MOST_EDGES or cells.width > states / 4:
             break
         if not len(grown):
             return _cells(block, len(dynamics.following))

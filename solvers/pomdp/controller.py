@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from beliefkit.framework.arrays import Flags, Floats, Indices
 from beliefkit.framework.kernels import Alarm, has_rung, kernel
 from beliefkit.solvers.pomdp.cells import Cells, whole_layers
-from beliefkit.solvers.pomdp.dynamics import Dynamics, value_range
+from beliefkit.solvers.pomdp.dynamics import Dynamics, inner_kernel, value_range
 from beliefkit.solvers.pomdp.fixed_point import repeated, settle
 from beliefkit.solvers.pomdp.informed import fine_accuracy
 from beliefkit.solvers.problem import Clock, Problem
@@ -108,7 +108,9 @@ def _total_reward(chain: _Chain, accuracy: float) -> Floats:
     endless = free.reaching(~free.reaching(~live))
     ending = live & ~endless
     # Every step of a run can lose the residual, so the expected number of steps is needed too.
-    countdown, doubt = chain.paying(-np.ones_like(reward)).total(ending, 0.1)
+    # It is counted in single passes, between which the pairs that have ended go back to 0.
+    once = chain._replace(order=chain.order[: len(chain.controller.cell)])
+    countdown, doubt = once.paying(-np.ones_like(reward)).total(ending, 0.1)
     values, fall = chain.total(ending, accuracy / max(1.0, -countdown.min()))
     if not (doubt < 1 and fall < np.inf):
         return np.full(size, -np.inf)
@@ -132,7 +134,7 @@ def _sweep(
     return change
 
 
-@kernel(_nrt=False)
+@inner_kernel
 def node_values(
     dynamics: Dynamics,
     cells: Cells,

@@ -19,6 +19,10 @@ Array = TypeVar("Array", Floats, Indices)
 MOST_VALUES = 20_000_000
 USUAL_RUN = 50.0  # steps, for a problem that ends at no set time
 
+# For kernels that allocate nothing and are called only by other kernels. With no reference counts
+# they run faster, and with no wrapper for Python they compile in half the time.
+inner_kernel = kernel(_nrt=False, no_cpython_wrapper=True, fastmath={"contract"})
+
 
 class Dynamics(NamedTuple):
     reward: Floats  # [place, action]; the last layer of a horizon includes the final reward
@@ -101,6 +105,11 @@ def chosen(rows: Rows, which: Indices) -> Rows:
     return Rows(first, rows.column[entries], rows.weight[entries])
 
 
+def density(rows: Rows) -> float:
+    """The mean number of entries in a row."""
+    return len(rows.column) / (len(rows.first) - 1)
+
+
 def every_row(rows: Rows) -> Indices:
     return np.arange(len(rows.first) - 1, dtype=np.int32)
 
@@ -126,7 +135,7 @@ def room_for_outcomes(dynamics: Dynamics) -> Outcomes:
     return Outcomes(joint, np.zeros(dynamics.states), np.zeros(dynamics.states, np.int32))
 
 
-@kernel(_nrt=False)
+@inner_kernel
 def split(dynamics: Dynamics, beliefs: Rows, row: int, action: int, outcomes: Outcomes) -> float:
     """Fill `outcomes.joint` for one belief and action, and give the expected reward."""
     moves, sights, states = dynamics.transition, dynamics.emission, dynamics.states

@@ -46,7 +46,10 @@ def fully_observed_values(problem: Problem, dynamics: Dynamics) -> Floats:
     ceiling = value_range(dynamics)[1]
     if problem.criterion.kind == "discounted":
         accuracy = (1 - dynamics.discount) * fine_accuracy(problem)
-        values, rise, _ = settle(sweep, np.zeros(states), accuracy, problem.clock, 5000)
+        # Extrapolation only misleads until news of the rewards has got around.
+        values, rise, fall = settle(sweep, np.zeros(states), accuracy, problem.clock, 40, False)
+        if max(rise, fall) > accuracy and not problem.clock.expired():
+            values, rise, _ = settle(sweep, values, accuracy, problem.clock, 5000)
         return backup(np.minimum(values + rise / (1 - dynamics.discount), ceiling))
     result = reward + dynamics.discount * np.append(ceiling[1:], 0)[:, None, None]
     for layer in reversed(range(layers - 1)):
@@ -74,10 +77,10 @@ def _refusing_endless_loss(problem: Problem, values: Floats) -> Floats:
     return values
 
 
-def fast_informed_values(problem: Problem, dynamics: Dynamics, coarseness: float = 0) -> Floats:
+def fast_informed_values(problem: Problem, dynamics: Dynamics, rough: bool = False) -> Floats:
     """Q(s, a) = r(s, a) + discount Σ_o max_a' Σ_s' P(s', o | s, a) Q(s', a').
 
-    `coarseness` is an error that will do, as a part of the spread of the values.
+    `rough` stops sooner, for a caller that will go on to tighten the values.
     """
     known = fully_observed_values(problem, dynamics)
     certain, room = certainties(len(known)), room_for_outcomes(dynamics)
@@ -88,16 +91,19 @@ def fast_informed_values(problem: Problem, dynamics: Dynamics, coarseness: float
         _informed_sweep(dynamics, certain, values.reshape(known.shape), room, alarm)
         return values - before
 
-    best = known.max(axis=1)
-    spread = float(np.median(best) - np.quantile(best, 0.1)) if np.isfinite(best).all() else 0.0
-    accuracy = max(4 * fine_accuracy(problem), coarseness * spread)
+    accuracy = fine_accuracy(problem)
+    if rough and problem.criterion.kind == "discounted":
+        best = np.sort(known.max(axis=1))
+        spread = best[len(best) // 2] - best[len(best) // 10]
+        accuracy = max(accuracy, 1e-3 * spread, 1e-2 * problem.accepted_gap(0, 0))
     values = tightened(dynamics, sweep, known.ravel(), accuracy, problem.clock, 2000)
     return values.reshape(known.shape)
 
 
 def fine_accuracy(problem: Problem) -> float:
     """An error too small to matter beside the tolerance."""
-    return max(1e-2 * problem.accepted_gap(0, 0), 1e-13 * problem.typical_reward)
+    typical = problem.typical_reward
+    return max(min(1e-2 * problem.accepted_gap(0, 0), 1e-7 * typical), 1e-13 * typical)
 
 
 def certainties(places: int) -> Rows:

@@ -8,7 +8,7 @@ from beliefkit.framework.arrays import Floats, Indices, Rows, starts
 from beliefkit.framework.kernels import Alarm, has_rung, kernel
 from beliefkit.solvers.pomdp.cells import Cells
 from beliefkit.solvers.pomdp.controller import Controller, node_values
-from beliefkit.solvers.pomdp.dynamics import Dynamics, Outcomes, split
+from beliefkit.solvers.pomdp.dynamics import Dynamics, Outcomes, inner_kernel, split
 
 
 class Shelf(NamedTuple):
@@ -35,7 +35,7 @@ def shelved(
     return Shelf(first, count, node, entries)
 
 
-@kernel(_nrt=False, fastmath={"contract"})
+@inner_kernel
 def best_node(
     cells: Cells, shelf: Shelf, beliefs: Rows, row: int, sums: Floats
 ) -> tuple[int, float]:
@@ -78,7 +78,7 @@ def best_nodes(
     return nodes, values
 
 
-@kernel(_nrt=False)
+@inner_kernel
 def _follow(cells: Cells, shelf: Shelf, joint: Rows, edges: Indices, sums: Floats) -> float:
     """Point each possible observation at its best node, and give the expected value."""
     future = 0.0

@@ -17,11 +17,10 @@ from numpy.typing import NDArray
 from beliefkit.framework.arrays import Floats, Indices, Rows, starts
 from beliefkit.framework.kernels import Alarm, has_rung, kernel
 from beliefkit.solvers.pomdp.cells import Cells, cell_of
-from beliefkit.solvers.pomdp.dynamics import with_room
+from beliefkit.solvers.pomdp.dynamics import inner_kernel, with_room
 
 Singles = NDArray[np.float32]  # enough to rank points; shares are found in double precision
 
-PATIENCE = 0.01
 CANDIDATES = 12  # points taken into the tableau at a time
 MOST_ROUNDS = 6
 MOST_TIGHT = 40  # points in one mixture
@@ -75,12 +74,13 @@ def interpolate(
     beliefs: Indices,
     using: Indices,
     lower: Floats,
+    patience: float,
     alarm: Alarm,
 ) -> tuple[Indices, Indices, Floats]:
     """Improve `using` [belief, action], the row of `mixtures` that bounds each action's value.
 
     `beliefs` are rows of `mixtures` too. Gives new rows, which `using` names as `~row`. Gains of
-    less than `PATIENCE` times the gap above `lower` [belief] are not pursued.
+    less than `patience` times the gap above `lower` [belief] are not pursued.
     """
     widest, room = cells.width, MOST_TIGHT + 2 * CANDIDATES + 1
     simplex = _Simplex(
@@ -107,7 +107,7 @@ def interpolate(
         solved, before = lower[i], using[i].copy()
         while True:
             action = _highest(bound)
-            slack = PATIENCE * (bound[action] - lower[i])
+            slack = patience * (bound[action] - lower[i])
             if bound[action] <= solved + slack or slack <= 0:
                 break
             seeds = mixtures.column[
@@ -139,16 +139,16 @@ def mixed(mixtures: Rows, row: int, values: Floats, action: int) -> float:
     return total
 
 
-@kernel(inline="always")
+@inner_kernel
 def _highest(values: Floats) -> int:
-    best = 0
+    best = np.int64(0)
     for i in range(len(values)):
         if values[i] > values[best]:
             best = i
-    return best
+    return int(best)
 
 
-@kernel(_nrt=False, fastmath=True)
+@kernel(_nrt=False, no_cpython_wrapper=True, fastmath=True)
 def _measure_reach(
     cells: Cells, known: Catalogue, place: Indices, held: Floats, low: int, high: int, lp: _Simplex
 ) -> None:
@@ -165,7 +165,7 @@ def _measure_reach(
         excess[j] = np.float32(covered[j] == np.float32(ends[j + 1] - ends[j])) / excess[j]
 
 
-@kernel(_nrt=False, fastmath={"contract"})
+@inner_kernel
 def _solve(
     cells: Cells,
     known: Catalogue,
@@ -182,7 +182,7 @@ def _solve(
     rows, tableau, gain = len(place), lp.tableau, known.gain[action, low:]
     for row in range(rows):
         tableau[0, row], lp.basic[row] = 1.0, ~row
-    tableau[0, rows], tight = 0.0, 0
+    tableau[0, rows], tight = 0.0, np.int64(0)
     for attempt in range(MOST_ROUNDS):
         prices = lp.prices
         for j in range(high - low):
@@ -203,7 +203,7 @@ def _solve(
         for i in range(count):
             _admit(cells, known, action, held, low + lp.shortlist[i], tight, tight + 1 + i, lp)
         _optimise(lp, rows, tight + count, 0.1 * slack)
-        width, tight = tight + count, 0
+        width, tight = tight + count, np.int64(0)
         for free in range(1, width + 1):
             if lp.free[free] < 0:
                 tight += 1
@@ -214,7 +214,7 @@ def _solve(
             break
 
 
-@kernel(inline="always")
+@inner_kernel
 def _shortlist(lp: _Simplex, columns: int, least: float) -> int:
     """The points that promise most, kept in order by insertion."""
     count, prices, reach, merits, shortlist = 0, lp.prices, lp.reach, lp.merit, lp.shortlist
@@ -232,7 +232,7 @@ def _shortlist(lp: _Simplex, columns: int, least: float) -> int:
     return count
 
 
-@kernel(_nrt=False, fastmath={"contract"})
+@inner_kernel
 def _admit(
     cells: Cells,
     known: Catalogue,
@@ -261,7 +261,7 @@ def _admit(
             entries[row] += share * inverse[row]
 
 
-@kernel(_nrt=False, fastmath={"contract"})
+@inner_kernel
 def _optimise(lp: _Simplex, rows: int, width: int, least: float) -> None:
     tableau, level = lp.tableau, lp.tableau[0]
     for _ in range(2 * width):
@@ -290,7 +290,7 @@ def _optimise(lp: _Simplex, rows: int, width: int, least: float) -> None:
         lp.free[entering], lp.basic[leaving] = lp.basic[leaving], lp.free[entering]
 
 
-@kernel(_nrt=False)
+@inner_kernel
 def _read(
     cells: Cells,
     known: Catalogue,

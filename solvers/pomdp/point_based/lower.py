@@ -18,6 +18,7 @@ from beliefkit.solvers.pomdp.dynamics import (
     Dynamics,
     belief_row,
     chosen,
+    density,
     every_row,
     foresight,
     room_for_outcomes,
@@ -35,6 +36,12 @@ class Plan(NamedTuple):
     value: float  # from the start
     controller: Controller
     nodes: Indices  # those to keep; no edge leaves them
+
+
+class _Closed(NamedTuple):
+    controller: Controller  # not yet evaluated
+    fallback: Indices
+    witnesses: Rows
 
 
 class LowerBound:
@@ -104,15 +111,17 @@ class LowerBound:
         full = len(self.controller.cell) * self.node_bytes > MOST_BYTES
         if self._closing_is_due(beliefs) or full or self.guessing or self._outgrown:
             gap = self.gap_to(upper)
-            adopted = self._close(0.02 * gap, np.inf if full else 0.02 * gap)
+            adopted = self._adopt(self._closed(), 0.02 * gap, np.inf if full else 0.02 * gap)
             self._credit, self._wariness = 0.0, 1.0 if adopted else 2 * self._wariness
+
+    def take_over(self, other: "LowerBound", upper: float) -> None:
+        """Go on from a graph for the same model under another discount, if it is the better."""
+        self._adopt(other._closed(), 0.02 * self.gap_to(upper), 0.0)
 
     def _closing_is_due(self, beliefs: Rows) -> bool:
         """Whether backups have cost about as much as closing would, or more if it keeps failing."""
         dynamics, nodes = self.dynamics, len(self.active)
-        sights, moves = (
-            len(rows.column) / len(rows.first) for rows in (dynamics.emission, dynamics.transition)
-        )
+        sights, moves = density(dynamics.emission), density(dynamics.transition)
         vector = 2 * self.cells.width * (sights + moves + 2)
         searching = (
             self.actions * sights * len(beliefs.column) * (0.1 * nodes / self.cells.size + 10)
@@ -141,11 +150,11 @@ class LowerBound:
         if not self.guessing:
             self._offer(self.controller, self.active)
 
-    def _close(self, accuracy: float, allowance: float) -> bool:
-        """Point every edge at the best active node for the witness's next belief, and evaluate.
+    def _closed(self) -> _Closed:
+        """The active nodes, with each edge led to the best of them for the witness's next belief.
 
         That looks all the way ahead at once and lets the inactive nodes go, but it can also make
-        bad cycles. Says whether it was adopted, for losing at most `allowance` at the start.
+        bad cycles.
         """
         old, nodes = self.controller, self.active
         edges = self._edges(self.witnesses, every_row(self.witnesses), old.action[nodes])
@@ -153,16 +162,20 @@ class LowerBound:
         successor = old.successor.copy()
         successor[nodes] = np.where(edges < 0, usual, edges)
         closed, renamed = restricted(old._replace(successor=successor), nodes)
+        return _Closed(closed, renamed[self.fallback], self.witnesses)
+
+    def _adopt(self, closed: _Closed, accuracy: float, allowance: float) -> bool:
+        """Evaluate a graph, and go on from it if it loses at most `allowance` at the start."""
         if self.clock.expired():
             return False
-        vectors = evaluated(self.dynamics, self.cells, closed, accuracy, self.clock)
+        vectors = evaluated(self.dynamics, self.cells, closed.controller, accuracy, self.clock)
         if self.clock.expired():
             return False
-        closed = closed._replace(vectors=vectors)
-        if self._offer(closed, renamed[nodes]) < self.estimate - allowance:
+        graph = closed.controller._replace(vectors=vectors)
+        if self._offer(graph, every_row(closed.witnesses)) < self.estimate - allowance:
             return False
-        self.fallback = renamed[self.fallback]
-        self._begin_with(closed)
+        self.fallback, self.witnesses = closed.fallback, closed.witnesses
+        self._begin_with(graph)
         return True
 
     def _begin_with(self, controller: Controller) -> None:

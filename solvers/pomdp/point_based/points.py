@@ -5,7 +5,7 @@ import numpy as np
 from beliefkit.framework.arrays import Floats, Indices, Rows, owners, starts
 from beliefkit.framework.kernels import in_parallel, thread_count
 from beliefkit.solvers.pomdp.cells import Cells
-from beliefkit.solvers.pomdp.dynamics import Dynamics, branches, chosen, every_row
+from beliefkit.solvers.pomdp.dynamics import Dynamics, branches, chosen, every_row, foresight
 from beliefkit.solvers.pomdp.informed import certainties
 from beliefkit.solvers.pomdp.point_based.backups import Shelf, best_nodes
 from beliefkit.solvers.pomdp.point_based.interpolation import Catalogue, catalogue, interpolate
@@ -81,10 +81,11 @@ class Points:
             (self.cells, known, self.values.items, self.mixtures.rows),
             self.clock.alarm(),
         )
+        patience = 0.2 / max(foresight(self.dynamics), 10)  # every step of a run may lose this part
 
         def improve(part: Indices) -> tuple[Indices, Rows]:
             beliefs, using, lower = (p.items[part] for p in (self.belief, self.using, self.lower))
-            return using, Rows(*interpolate(*arrays, beliefs, using, lower, alarm))
+            return using, Rows(*interpolate(*arrays, beliefs, using, lower, patience, alarm))
 
         count = min(len(ends) // BRANCHES_PER_THREAD + 1, thread_count(), len(ends))
         parts = [ends[i::count] for i in range(count)]

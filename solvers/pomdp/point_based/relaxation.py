@@ -2,7 +2,7 @@
 
 After an action and an observation, the agent is told which point of a mixture it is at, but only
 once it has chosen its next action. That is the fast informed bound on a POMDP whose states are the
-points (Poupart, Kim and Kim 2011). A pair is `point * actions + action`; the first points are the
+points, as in GapMin. A pair is `point * actions + action`; the first points are the
 corners, one for each place.
 """
 
@@ -31,7 +31,7 @@ class Relaxation(NamedTuple):
 
 @kernel(fastmath={"contract", "reassoc"})
 def sweep(relaxed: Relaxation, pairs: Indices, rechoose: int, alarm: Alarm) -> Floats:
-    """Update `pairs` in turn, and give the changes. Choices are reviewed from turn `rechoose` on."""
+    """Update `pairs` in turn, and give the changes. Turns from `rechoose` on review choices."""
     values, mixtures, using, choice = (
         relaxed.values,
         relaxed.mixtures,

@@ -4,6 +4,7 @@ import numpy as np
 
 from beliefkit.framework.arrays import Floats, Indices, Rows
 from beliefkit.framework.kernels import Alarm, has_rung, kernel
+from beliefkit.framework.sampling import draw
 from beliefkit.solvers.pomdp.cells import Cells
 from beliefkit.solvers.pomdp.dynamics import (
     Dynamics,
@@ -11,14 +12,15 @@ from beliefkit.solvers.pomdp.dynamics import (
     chosen,
     every_row,
     foresight,
+    inner_kernel,
     split,
-    with_room,
 )
 from beliefkit.solvers.pomdp.point_based.backups import Shelf, best_node
 from beliefkit.solvers.pomdp.point_based.lower import LowerBound
+from beliefkit.solvers.problem import Problem
 
-# Who picks an action: the policy so far; the upper bound, at the belief or one step ahead of it; the
-# upper bound at the true state (forward search value iteration: Shani, Brafman and Shimony 2007).
+# Who picks an action: the policy so far; the upper bound at the belief, one step ahead of it, or at
+# the true state (as in forward search value iteration); or chance.
 POLICY, GREEDY, OPTIMIST, ORACLE, CHANCE = range(5)
 # [kind of run, guide]: the chance of each guide at a step
 GREEDY_GUIDE = np.array([[0.0, 1.0, 0.0, 0.0, 0.0]])
@@ -30,6 +32,23 @@ MIXED_GUIDES = np.array(
         [0.9, 0.0, 0.0, 0.05, 0.05],
     ]
 )
+
+
+def rehearse(
+    problem: Problem, lower: LowerBound, informed: Floats, rounds: int, greedy: bool = False
+) -> None:
+    """Improve the lower bound along runs alone; if `greedy`, only by the informed action."""
+    upper = float((lower.start.matrix(len(informed)) @ informed).max())
+    random = np.random.default_rng(0)
+    for number in range(rounds):
+        if problem.report(lower.plan.value, upper):
+            return
+        guides = GREEDY_GUIDE if greedy else np.roll(MIXED_GUIDES, -number, axis=0)
+        met = explore(lower, informed, guides, 100, lower.gap_to(upper), 1e-12, random)
+        hopes = met.matrix(len(informed)) @ informed
+        if greedy:
+            hopes[np.arange(hopes.shape[1]) != hopes.argmax(axis=1)[:, None]] = -np.inf
+        lower.improve(met, hopes, upper)
 
 
 def explore(
@@ -48,15 +67,17 @@ def explore(
     ahead = foresight(lower.dynamics)
     whole = ahead if lower.dynamics.following[-1] < 0 else min(ahead, 300)
     steps = min(count + 2 * int(whole), lower.most_beliefs)
-    met = _runs(
+    room = steps * lower.cells.width
+    met = Rows(np.zeros(steps + 1, np.int32), np.empty(room, np.int32), np.empty(room))
+    count = _runs(
         lower.dynamics, lower.cells, lower.shelf, lower.controller.action, informed, lower.start,
-        guides, random.random((steps, 4)), max(int(ahead), steps // 4), 0.05 * gap,
-        0.1 * negligible, lower.room, lower.clock.alarm(),
+        Rows.of(guides), random.random((steps, 5)), max(int(ahead), steps // 4), 0.05 * gap,
+        0.1 * negligible, met, lower.room, np.empty(len(lower.shelf.node)), lower.clock.alarm(),
     )  # fmt: skip
-    return chosen(Rows(*met), every_row(Rows(*met))[::-1])
+    return chosen(met, every_row(met)[:count][::-1])
 
 
-@kernel
+@kernel(_nrt=False)
 def _runs(
     dynamics: Dynamics,
     cells: Cells,
@@ -64,71 +85,67 @@ def _runs(
     node_action: Indices,
     informed: Floats,
     start: Rows,
-    guides: Floats,
+    guides: Rows,
     draws: Floats,
     longest: int,
     negligible_gap: float,
     negligible_chance: float,
+    met: Rows,
     outcomes: Outcomes,
+    sums: Floats,
     alarm: Alarm,
-) -> tuple[Indices, Indices, Floats]:
-    first, column, weight = np.zeros(len(draws) + 1, np.int32), start.column[:0], start.weight[:0]
-    sums, joint = np.empty(len(shelf.node)), outcomes.joint
-    source, row, place, depth, run = start, 0, 0, 0, 0
+) -> int:
+    """Fill a row of `met` for each row of `draws`, and say how many there was time for."""
+    joint, actions = outcomes.joint, informed.shape[1]
+    place, seen, depth, run, weight = np.int64(0), np.int64(0), 0, 0, 1.0
     for step in range(len(draws)):
-        begin, end = source.first[row], source.first[row + 1]
-        room = np.int64(first[step] + end - begin)
-        column, weight = with_room(column, room), with_room(weight, room)
-        first[step + 1] = _copy(source, row, negligible_chance, column, weight, first[step])
-        beliefs = Rows(first, column, weight)
-        if has_rung(alarm):
-            return first[: step + 2], column, weight
-        # Drawing the state afresh would make the oracle dither, so it only starts a run.
         if depth == 0:
-            place = column[_draw(weight, first[step], first[step + 1], draws[step, 3])]
-        node, lower = best_node(cells, shelf, beliefs, step, sums)
-        hopeful, upper = _best_action(informed, beliefs, step)
-        kind = guides[run % len(guides)]
-        guide = _draw(kind, np.int32(0), np.int32(len(kind)), draws[step, 0])
-        action = np.int64(node_action[node]) if guide == POLICY else hopeful
-        if guide == OPTIMIST:
-            action = _look_ahead(dynamics, informed, beliefs, step, outcomes)
+            seen, weight = 0, 1.0
+            place = start.column[draw(start, 0, draws[step, 0])]
+        _append(joint if depth else start, seen, negligible_chance, met, step)
+        if has_rung(alarm):
+            return step + 1
+        node, lower = best_node(cells, shelf, met, step, sums)
+        action, upper = _best_action(informed, met, step)
+        guide = guides.column[draw(guides, run % (len(guides.first) - 1), draws[step, 1])]
+        if guide == POLICY:
+            action = node_action[node]
+        elif guide == OPTIMIST:
+            action = _look_ahead(dynamics, informed, met, step, outcomes)
         elif guide == ORACLE:
-            for other in range(informed.shape[1]):
+            for other in range(actions):
                 if informed[place, other] > informed[place, action]:
                     action = other
         elif guide == CHANCE:
-            action = int(draws[step, 3] * informed.shape[1])
-        split(dynamics, beliefs, step, action, outcomes)
-        place, row = _step(dynamics, place, action, draws[step])
+            action = int(draws[step, 2] * actions)
+        split(dynamics, met, step, action, outcomes)
+        place, seen = _step(dynamics, place, action, draws[step, 3], draws[step, 4])
         depth += 1
-        settled = (upper - lower) * dynamics.discount ** (depth - 1) <= negligible_gap
-        source = joint
-        if settled or depth >= longest or joint.first[row] == joint.first[row + 1]:
-            source, row, depth, run = start, 0, 0, run + 1
-    return first, column, weight
+        # Nothing follows the last stage, nor a state so unlikely that the belief had dropped it.
+        over = joint.first[seen] == joint.first[seen + 1]
+        if over or depth >= longest or weight * (upper - lower) <= negligible_gap:
+            depth, run = 0, run + 1
+        weight *= dynamics.discount
+    return len(draws)
 
 
-@kernel(inline="always")
-def _copy(
-    source: Rows, row: int, negligible: float, column: Indices, weight: Floats, end: int
-) -> int:
-    """Append a row, normalised and without its negligible entries; give the new end."""
-    largest, total = 0.0, 0.0
+@inner_kernel
+def _append(source: Rows, row: int, negligible: float, met: Rows, step: int) -> None:
+    """Copy a row, normalised and without its negligible entries."""
+    largest, total, end = 0.0, 0.0, np.int64(met.first[step])
     for entry in range(source.first[row], source.first[row + 1]):
         largest = max(largest, source.weight[entry])
-    cursor = np.int64(end)
     for entry in range(source.first[row], source.first[row + 1]):
         if source.weight[entry] >= negligible * largest:
-            column[cursor], weight[cursor] = source.column[entry], source.weight[entry]
+            met.column[end], met.weight[end] = source.column[entry], source.weight[entry]
             total += source.weight[entry]
-            cursor += 1
-    for entry in range(end, cursor):
-        weight[entry] /= total
-    return cursor
+            end += 1
+    for entry in range(met.first[step], end):
+        met.weight[entry] /= total
+    met.first[step + 1] = end
 
 
-@kernel(_nrt=False)
+@inner_kernel
 def _look_ahead(
     dynamics: Dynamics, informed: Floats, beliefs: Rows, row: int, outcomes: Outcomes
 ) -> int:
@@ -143,7 +160,7 @@ def _look_ahead(
     return best
 
 
-@kernel(_nrt=False)
+@inner_kernel
 def _best_action(informed: Floats, beliefs: Rows, row: int) -> tuple[int, float]:
     best, highest = 0, -np.inf
     for action in range(informed.shape[1]):
@@ -155,22 +172,14 @@ def _best_action(informed: Floats, beliefs: Rows, row: int) -> tuple[int, float]
     return best, highest
 
 
-@kernel(inline="always")
-def _step(dynamics: Dynamics, place: int, action: int, draws: Floats) -> tuple[int, int]:
-    """The next place, and the observation made there."""
+@inner_kernel
+def _step(
+    dynamics: Dynamics, place: int, action: int, move: float, sight: float
+) -> tuple[int, int]:
+    """The next place and the observation made there, from two uniform draws."""
     moves, sights, states = dynamics.transition, dynamics.emission, dynamics.states
-    layer = place // states
-    row = dynamics.first_row[layer] + (place % states) * dynamics.reward.shape[1] + action
-    state = moves.column[_draw(moves.weight, moves.first[row], moves.first[row + 1], draws[1])]
-    row = dynamics.first_row[layer] + action * states + state
-    seen = sights.column[_draw(sights.weight, sights.first[row], sights.first[row + 1], draws[2])]
+    layer, actions = place // states, dynamics.reward.shape[1]
+    base = dynamics.first_row[layer]
+    state = moves.column[draw(moves, base + (place % states) * actions + action, move)]
+    seen = sights.column[draw(sights, base + action * states + state, sight)]
     return dynamics.following[layer] * states + state, np.int64(seen)
-
-
-@kernel
-def _draw(weight: Floats, begin: int, end: int, uniform: float) -> int:
-    for entry in range(begin, end - 1):
-        uniform -= weight[entry]
-        if uniform < 0:
-            return entry
-    return end - 1

@@ -5,12 +5,10 @@ branch, times what its mixture gives away. The lower bound estimates the second 
 largest terms become the next points.
 """
 
-import os
-
 import numpy as np
 
 from beliefkit.framework.arrays import Floats, Indices, Rows, starts
-from beliefkit.solvers.pomdp.dynamics import chosen, foresight
+from beliefkit.solvers.pomdp.dynamics import chosen, density, foresight
 from beliefkit.solvers.pomdp.fixed_point import repeated
 from beliefkit.solvers.pomdp.informed import tightened
 from beliefkit.solvers.pomdp.point_based.backups import Shelf
@@ -18,14 +16,19 @@ from beliefkit.solvers.pomdp.point_based.interpolation import Catalogue
 from beliefkit.solvers.pomdp.point_based.points import Points
 from beliefkit.solvers.pomdp.point_based.relaxation import shares, spread, sweep
 
-
-def P(name, default):
-    return type(default)(os.environ.get(name, default))
-
-
 MOST_BYTES = 400_000_000
-DEEPEST_DIVE = P("DIVE", 30)
+DEEPEST_DIVE = 30
 SPREADING_PASSES = 12
+
+
+def expand_corners(points: Points, shelf: Shelf) -> None:
+    """If that is cheap. Until it is expanded, a corner misses what the rest has learnt, and looks
+    the better for it; waiting for visits to find them all would take a round for each step."""
+    dynamics, pairs = points.dynamics, points.corners * points.actions
+    entries = pairs * density(dynamics.transition) * density(dynamics.emission)
+    sweeps = 1 if dynamics.following[-1] < 0 else 150
+    if entries * sweeps <= 4e6:
+        points.expand(points.catalogue(), shelf, np.arange(pairs, dtype=np.int32))
 
 
 def solve_relaxation(points: Points, accuracy: float) -> None:
@@ -75,11 +78,11 @@ def refine(points: Points, shelf: Shelf, visits: Floats, budget: int, negligible
     known = points.catalogue()
 
     flow = np.append(visits, 0)[points.parent.items] * points.chance.items
-    quota = budget * (len(flow) // len(points))
-    ends = largest(flow, int(P("LIVE", 8.0) * quota))
+    quota = budget * (len(flow) // len(points))  # as many branches as that many points have
+    ends = largest(flow, 4 * quota)
     points.lower.items[ends] = points.lower_at(shelf, points.belief.items[ends])
     merit = flow[ends] * _loss(points, ends)
-    redone = largest(merit, int(P("REDO", 1.0) * quota))
+    redone = largest(merit, quota // 2 + 1)
     points.interpolate(known, ends[redone])
     if points.bytes > MOST_BYTES or points.clock.expired():
         return
@@ -89,9 +92,7 @@ def refine(points: Points, shelf: Shelf, visits: Floats, budget: int, negligible
 
     pairs = pairs[points.span.items[pairs, 0] < 0]
     gaps = points.values.items.ravel()[pairs] - points.point_lower.items[pairs // points.actions]
-    fresh = points.expand(
-        known, shelf, pairs[largest(visits[pairs] * gaps - least, int(P("DUE", 2.0) * budget))]
-    )
+    fresh = points.expand(known, shelf, pairs[largest(visits[pairs] * gaps - least, 8 * budget)])
     flow = np.append(flow, visits[points.parent.items[fresh]] * points.chance.items[fresh])
     ends = np.append(ends[best], fresh)
     _dive(points, known, shelf, ends, flow[ends], least, budget, negligible)
@@ -116,7 +117,7 @@ def _dive(
     negligible: float,
 ) -> None:
     """Make points of the branches whose merit is above `least`, then of their branches in turn."""
-    room = int(P("ROOM", 2.0) * budget)
+    room = 2 * budget
     for _ in range(DEEPEST_DIVE):
         picked = largest(flow * _loss(points, ends) - least, min(budget, room))
         if not len(picked) or points.clock.expired() or points.bytes > MOST_BYTES:
@@ -126,9 +127,10 @@ def _dive(
         new = points.sprout(known, ends[picked], negligible)
         while not points.clock.expired():
             tops = (new * points.actions + points.values.items[new].argmax(axis=1)).astype(np.int32)
-            if not len(waiting := tops[points.span.items[tops, 0] < 0]):
+            if not len(undecided := new[points.span.items[tops, 0] < 0]):
                 break
-            points.expand(known, shelf, waiting)
+            pairs = _contenders(points, undecided)
+            points.expand(known, shelf, pairs[points.span.items[pairs, 0] < 0])
         else:
             return
         begin, end = points.span.items[tops].T
@@ -155,14 +157,14 @@ def _distinct(beliefs: Rows) -> Indices:
 
 def _breadth(points: Points) -> float:
     """The part of the gap that a few steps account for."""
-    return min(0.5, P("BR", 4.0) / foresight(points.dynamics))
+    return min(0.5, 2 / foresight(points.dynamics))
 
 
 def _contenders(points: Points, which: Indices) -> Indices:
     """The pairs of these points whose bounds are nearly the highest."""
     values = points.values.items[which]
     top = values.max(axis=1)
-    margin = 0.5 * _breadth(points) * np.maximum(top - points.point_lower.items[which], 0)
+    margin = _breadth(points) * np.maximum(top - points.point_lower.items[which], 0)
     row, action = np.nonzero(values >= (top - margin)[:, None])
     return np.asarray(which[row] * points.actions + action, np.int32)
 
