@@ -34,6 +34,7 @@ DAMPING = 0.75  # a step below 1 makes every chain aperiodic, and leaves the gai
 PATIENCE = 200  # sweeps in which the gap must halve
 SAME_GAIN = 1e-13  # relative
 MOST_RESTARTS = 3
+LEAKS = (1e-3, 1e-4, 1e-5, 1e-6, 1e-7)  # 1 - discount
 
 
 def solve_average(problem: Problem, begin: Callable[["Search"], bool]) -> Incumbent:
@@ -92,13 +93,19 @@ class Search:
 
     def _by_slight_discount(self) -> bool:
         """Poor policies can linger for aeons among transient states. A discount cuts that short."""
-        leak = 1e-2 / max(len(self.pairs), 10_000)
-        bellman = self.bellman.with_discount(1 - leak)
-        for lower, upper in brackets(bellman, np.zeros(len(self.pairs)), Adaptive(), self.clock):
-            if self._bracket(lower - lower.max())[1]:
+        values, typical = np.zeros(len(self.pairs)), self.problem.typical_reward
+        for leak in LEAKS:
+            bellman = self.bellman.with_discount(1 - leak)
+            for values, upper in brackets(bellman, values, Adaptive(), self.clock):  # noqa: B020
+                if (upper[0] - values[0]) * leak < 1e-3 * typical:
+                    break
+                if self.clock.expired():
+                    break
+            if self._bracket(values - values.max())[1]:
                 return True
-            if (upper[0] - lower[0]) * leak < 1e-3 * self.problem.typical_reward:
+            if leak * np.ptp(values) < typical:
                 break
+            values = values + 9 * values.max()
         self.pairs = bellman.pairs
         return False
 

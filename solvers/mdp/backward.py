@@ -7,15 +7,7 @@ from beliefkit.framework.errors import ModelError
 from beliefkit.framework.kernels import kernel
 from beliefkit.framework.policies.states import StatePolicy
 from beliefkit.solvers.bounds import StateBounds
-from beliefkit.solvers.mdp.bellman import (
-    TIE,
-    Bellman,
-    Choices,
-    Memory,
-    back_up,
-    movement,
-    q_values,
-)
+from beliefkit.solvers.mdp.bellman import TIE, Bellman, Choices, Step, back_up, q_values
 from beliefkit.solvers.mdp.shortcuts import ENTRIES_WORTH_SHARING
 from beliefkit.solvers.problem import Problem
 from beliefkit.solvers.solution import Solution
@@ -43,44 +35,45 @@ def backward_induction(problem: Problem, method: str = "backward-induction") -> 
 
 def _induct(problem: Problem, values: Floats, choice: Indices) -> int:
     """Fill in stages from the last, and say how many there was no time for."""
-    model, typical = problem.model, problem.typical_reward
+    model, discount, margin = problem.model, float(problem.criterion.discount), _margin(problem)
     stage, states = choice.shape
     bellman = None
     while stage:
-        table = model.table(stage - 1)
-        if bellman is None or model.staged:
-            bellman = Bellman(Choices.of(table), problem.criterion.discount, once=model.staged)
-        entries = len(table.transition.column)
-        if model.staged or entries > ENTRIES_WORTH_SHARING:
-            stage -= 1
-            bellman.backup_into(values[stage], choice[stage], values[stage + 1], typical)
+        choices = Choices.of(model.table(stage - 1))
+        entries = len(choices.transition.column)
+        if entries <= ENTRIES_WORTH_SHARING:
+            run = 1 if model.staged else ENTRIES_BETWEEN_CLOCK_READS // entries
+            end, stage = stage, max(0, stage - run)
+            _induct_small(choices, discount, margin, values[stage : end + 1], choice[stage:end])
         else:
-            end, stage = stage, max(0, stage - ENTRIES_BETWEEN_CLOCK_READS // entries)
-            layers = values[stage : end + 1], choice[stage:end]
-            _induct_small(bellman.choices, bellman.memory, bellman.discount, typical, *layers)
+            if bellman is None or model.staged:
+                bellman = Bellman(choices, discount, once=model.staged)
+            stage -= 1
+            bellman.backup_into(values[stage], choice[stage], values[stage + 1], margin)
         if problem.clock.remaining() <= stage * states * SECONDS_TO_BOUND_A_DECISION:
             break
     return stage
 
 
+def _margin(problem: Problem) -> float:
+    """Where rewards of both signs cancel, rounding is no smaller for the sum being small."""
+    rewards = [problem.model.final_reward, *(table.reward for table in problem.model.tables)]
+    mixed = any(r.min() < 0 for r in rewards) and any(r.max() > 0 for r in rewards)
+    return TIE * problem.typical_reward if mixed else 0.0
+
+
 @kernel
 def _induct_small(
-    choices: Choices,
-    memory: Memory,
-    discount: float,
-    typical: float,
-    values: Floats,
-    choice: Indices,
+    choices: Choices, discount: float, margin: float, values: Floats, choice: Indices
 ) -> None:
     states = values.shape[1]
-    previous = np.empty(states)
+    pairs, lead = np.empty(states, np.int32), np.empty(states)
     for stage in range(len(choice) - 1, -1, -1):
+        for state in range(states):
+            lead[state] = 0.0
         later, now = values[stage + 1], values[stage]
-        _, floor = movement(later, previous, typical)
-        everything, begin = np.float64(np.inf), np.int64(0)
-        back_up(
-            choices, memory, later, discount, everything, floor, begin, states, now, choice[stage]
-        )
+        step = Step(later, discount, margin, 0.0, pairs, lead, now, choice[stage])
+        back_up(choices, step, None, None, np.int64(0), states)
 
 
 def _extrapolate(

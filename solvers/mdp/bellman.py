@@ -11,10 +11,10 @@ from beliefkit.framework.arrays import Floats, Indices, Rows
 from beliefkit.framework.kernels import in_parallel, kernel, thread_count
 from beliefkit.framework.table import Table
 from beliefkit.solvers.mdp.prefetch import prefetch_rows
-from beliefkit.solvers.mdp.shortcuts import UNHELD, UNSHARED, Held, Shared, shortcuts_for
+from beliefkit.solvers.mdp.shortcuts import Held, Shared, shortcuts_for
 
 EPSILON = 2.0**-52
-TIE = 16 * EPSILON  # two sums that differ by this share of their terms count as equal
+TIE = 16 * EPSILON  # two sums that differ by this share of their size count as equal
 ENTRIES_FOR_A_THREAD = 200_000
 
 
@@ -23,7 +23,7 @@ class Choices(NamedTuple):
 
     first_pair: Indices  # [state + 1]
     action: Indices  # [pair]
-    reward: Floats  # [pair]; -inf bars a pair
+    reward: Floats  # [pair]
     transition: Rows  # [pair, next state]
 
     @classmethod
@@ -31,13 +31,17 @@ class Choices(NamedTuple):
         return cls(table.first_pair, table.action, table.reward, table.transition)
 
 
-class Memory(NamedTuple):
-    """What one backup leaves for the next."""
+class Step(NamedTuple):
+    """What one backup reads and writes, besides the table."""
 
-    pairs: Indices  # [state]: the best pair
+    values: Floats  # [state]
+    discount: float
+    margin: float  # a later action must be better by this, on top of rounding
+    shift: float  # how far any action can have gained on another since the last backup
+    pairs: Indices  # [state]: the first best pair
     lead: Floats  # [state]: it beats every other by at least this
-    shared: Shared
-    held: Held
+    out: Floats  # [state]: its value
+    choice: Indices  # [state]: its action
 
 
 class Bellman:
@@ -48,59 +52,51 @@ class Bellman:
     """
 
     def __init__(self, choices: Choices, discount: float, *, once: bool = False) -> None:
-        self.choices, self.discount = choices, float(discount)
+        self.choices = choices
         first_pair, transition = choices.first_pair, choices.transition
-        states, entries = len(first_pair) - 1, len(transition.column)
-        shortcuts = (UNSHARED, UNHELD) if once else shortcuts_for(first_pair, transition)
-        self.memory = Memory(first_pair[:-1].copy(), np.zeros(states), *shortcuts)
-        self._previous = np.zeros(states)
-        self._threads = min(thread_count(), 1 + entries // ENTRIES_FOR_A_THREAD)
-
-    @property
-    def pairs(self) -> Indices:
-        """[state]: the pair that the last backup chose."""
-        return self.memory.pairs
+        self.shared, self._held = (None, None) if once else shortcuts_for(first_pair, transition)
+        self._threads = min(thread_count(), 1 + len(transition.column) // ENTRIES_FOR_A_THREAD)
+        self._begin(discount)
 
     def backup(self, values: Floats) -> Floats:
         result = np.empty(len(values))
         self.backup_into(result, np.empty(len(values), np.int32), values, 0.0)
         return result
 
-    def backup_into(self, out: Floats, choice: Indices, values: Floats, typical: float) -> None:
-        """Write the new values, and the first best action of each state.
-
-        Where values of both signs may cancel, ties are judged at the scale of `typical` too.
-        """
-        shift, floor = movement(values, self._previous, typical)
-        discount, (_, rows, expected) = self.discount, self.memory.shared
+    def backup_into(self, out: Floats, choice: Indices, values: Floats, margin: float) -> None:
+        """Write the new values, and the first best action of each state."""
+        shift = _movement(values, self._previous)
+        self._previous, discount = values, self.discount
         if shift == 0 and not values.any():
-            discount = 0.0  # so that no row is read
-        elif len(rows):
+            discount = 0.0  # so that no row need be read
+        if self.shared is not None:
+            _, rows, expected = self.shared
             in_parallel(
                 lambda part: multiply(self.choices.transition, rows[part], values, expected[part]),
-                self._parts(len(rows)),
+                self._parts(len(rows) if discount else 0),
             )
-        self._run(self.memory, (values, discount, shift, floor), out, choice)
+        step = Step(values, discount, margin, shift, self.pairs, self._lead, out, choice)
+        self._run(step, self.shared)
 
     def follow(self, values: Floats) -> Floats:
         """A backup that keeps to the last one's pairs."""
-        settled = self.memory._replace(lead=np.ones(len(values)), shared=UNSHARED)
-        result, choice = np.empty(len(values)), np.empty(len(values), np.int32)
-        self._run(settled, (values, self.discount, 0.0, 0.0), result, choice)
-        return result
+        out, choice = np.ones(len(values)), np.empty(len(values), np.int32)
+        # Until it is written, each output stands in as its state's lead.
+        self._run(Step(values, self.discount, 0.0, 0.0, self.pairs, out, out, choice), None)
+        return out
 
     def with_discount(self, discount: float) -> "Bellman":
         """Backups over the same rows, to be made in turn with these."""
         other = copy.copy(self)
-        other.memory = Memory(
-            self.pairs.copy(), np.zeros(len(self.pairs)), self.memory.shared, UNHELD
-        )
-        other.discount, other._previous = discount, self._previous.copy()
+        other._held = None
+        other._begin(discount)
         return other
 
     def change_rewards(self, reward: Floats) -> None:
         self.choices = self.choices._replace(reward=reward)
-        self.memory.lead[:], self.memory.held.pair[:] = 0, -1
+        self._lead[:] = 0
+        if self._held is not None:
+            self._held.pair[:] = -1
 
     def rounding(self, before: Floats, after: Floats) -> float:
         """The most that rounding and the rule for ties can have moved a backed-up value."""
@@ -108,19 +104,19 @@ class Bellman:
 
     @cached_property
     def _precision(self) -> float:
-        first = self.choices.transition.first
-        return 4 * TIE + EPSILON * int((first[1:] - first[:-1]).max())
+        rows = self.choices.transition
+        return 4 * TIE + EPSILON * int((rows.first[1:] - rows.first[:-1]).max())
 
-    def _run(
-        self,
-        memory: Memory,
-        given: tuple[Floats, float, float, float],
-        out: Floats,
-        choice: Indices,
-    ) -> None:
+    def _begin(self, discount: float) -> None:
+        self.discount = float(discount)
+        self.pairs = self.choices.first_pair[:-1].copy()  # [state]: as the last backup chose
+        self._lead = np.zeros(len(self.pairs))
+        self._previous = np.zeros(len(self.pairs))  # callers leave backed-up values unchanged
+
+    def _run(self, step: Step, shared: Shared | None) -> None:
         in_parallel(
-            lambda part: back_up(self.choices, memory, *given, part.start, part.stop, out, choice),
-            self._parts(len(out)),
+            lambda part: back_up(self.choices, step, shared, self._held, part.start, part.stop),
+            self._parts(len(step.out)),
         )
 
     def _parts(self, count: int) -> list[slice]:
@@ -155,49 +151,36 @@ def multiply(rows: Rows, chosen: Indices, values: Floats, out: Floats) -> None:
 
 @kernel(fastmath={"contract", "nnan", "nsz"}, _nrt=False)
 def back_up(
-    choices: Choices,
-    memory: Memory,
-    values: Floats,
-    discount: float,
-    shift: float,
-    floor: float,
-    begin: int,
-    end: int,
-    out: Floats,
-    choice: Indices,
+    choices: Choices, step: Step, shared: Shared | None, held: Held | None, begin: int, end: int
 ) -> None:
-    """Back up a range of states, given `shift` and `floor` from `movement`."""
+    """Back up a range of states. numba compiles away whichever shortcut is None."""
     first_pair, action, reward, transition = choices
-    pairs, lead, shared, held = memory
-    for place in range(begin, end):
-        state = np.uint64(place)
+    values, discount, margin, shift, pairs, lead, out, choice = step
+    for state in range(np.uint32(begin), np.uint32(end)):
         lead[state] -= shift
         settled = lead[state] > 0
-        if settled and len(held.pair):
+        if held is not None and settled:
             if held.pair[state] != pairs[state]:
-                _hold(choices, pairs[state], place, held)
-            out[state] = held.reward[state] + discount * row_product(
-                held.rows, np.uint32(place), values
-            )
+                prefetch_rows(transition, pairs, np.int64(state))
+                _hold(choices, pairs[state], state, held)
+            out[state] = held.reward[state] + discount * row_product(held.rows, state, values)
             choice[state] = held.action[state]
             continue
         chosen = np.uint32(pairs[state] if settled else first_pair[state])
-        stop = np.uint32(chosen + 1 if settled else first_pair[np.uint64(place + 1)])
-        best = second = bar = -np.inf
+        stop = np.uint32(chosen + 1 if settled else first_pair[np.uint32(state + 1)])
+        best = second = -np.inf
         for pair in range(chosen, stop):
-            future = 0.0
-            if len(shared.row):
-                future = discount * shared.expected[np.uint32(shared.row[pair])]
-            elif discount > 0:
-                future = discount * row_product(transition, pair, values)
-            value = reward[pair] + future
-            rounding = TIE * (abs(reward[pair]) + abs(future) + floor)
+            value = reward[pair]
+            if shared is not None:
+                value += discount * shared.expected[np.uint32(shared.row[pair])]
+            elif held is None or discount > 0:
+                value += discount * row_product(transition, pair, values)
             # Arithmetic in place of a branch, which would be mispredicted half the time.
-            chosen = np.uint32(chosen + (pair - chosen) * np.uint32(value - rounding > bar))
-            second = max(second, min(best, value))
-            best, bar = max(best, value), max(bar, value + rounding)
+            wins = np.uint32(value - TIE * abs(value) > best + margin)
+            chosen = np.uint32(chosen + (pair - chosen) * wins)
+            second, best = max(second, min(best, value)), max(best, value)
         if not settled:
-            lead[state] = best - second - 2 * (bar - best)
+            lead[state] = best - second - 2 * (TIE * abs(best) + margin)
         out[state], pairs[state], choice[state] = best, chosen, action[chosen]
 
 
@@ -206,21 +189,21 @@ def _hold(choices: Choices, pair: int, state: int, held: Held) -> None:
     first, column, weight = choices.transition
     held.pair[state], held.action[state] = pair, choices.action[pair]
     held.reward[state] = choices.reward[pair]
-    for slot in range(held.rows.first[state], held.rows.first[state + 1]):
-        entry = first[pair] + slot - held.rows.first[state]
+    entry, stop = np.uint64(first[pair]), np.uint64(first[pair + 1])
+    for slot in range(np.uint64(held.rows.first[state]), np.uint64(held.rows.first[state + 1])):
         held.rows.weight[slot] = 0.0
-        if entry < first[pair + 1]:
+        if entry < stop:
             held.rows.column[slot], held.rows.weight[slot] = column[entry], weight[entry]
+        entry += np.uint64(1)
 
 
-@kernel(fastmath={"nnan", "nsz", "reassoc"}, _nrt=False)
-def movement(values: Floats, previous: Floats, typical: float) -> tuple[float, float]:
-    """How far any action can have gained on another since `previous`, which is then updated,
-    and the size of the terms that may cancel in an expectation."""
-    least, most, lowest, highest = np.inf, -np.inf, 0.0, 0.0
+@kernel(fastmath=True, _nrt=False)
+def _movement(values: Floats, previous: Floats) -> float:
+    """How far any action can have gained on another since `previous`."""
+    least = most = values[0] - previous[0]
+    largest = 0.0
     for state in range(len(values)):
-        value = values[state]
-        least, most = min(least, value - previous[state]), max(most, value - previous[state])
-        lowest, highest = min(lowest, value), max(highest, value)
-        previous[state] = value
-    return most - least + 4 * TIE * (highest - lowest), min(highest, -lowest, typical)
+        value, change = values[state], values[state] - previous[state]
+        least, most = change if change < least else least, change if change > most else most
+        largest = abs(value) if abs(value) > largest else largest
+    return most - least + 8 * TIE * largest

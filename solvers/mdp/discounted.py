@@ -51,7 +51,8 @@ def brackets(
     The bounds allow for rounding. Once that is all that is left, the values move into the rewards
     and the iteration restarts on the small remainder, whose rounding is as much smaller.
     """
-    discount, base = bellman.discount, np.zeros(len(values))
+    discount = bellman.discount
+    base: Floats | float = 0.0
     for _ in range(MOST_RESTARTS):
         while True:
             backed_up = bellman.backup(values)
@@ -101,7 +102,7 @@ class Adaptive:
         self._reduction = max(0.7 * self._reduction, 1e-10)
         equations = _equations(bellman, bellman.pairs, clock)
         values = values - change + equations.estimate(change, self._reduction)
-        if not equations.is_narrow or not len(bellman.memory.shared.row):
+        if not equations.is_narrow or bellman.shared is None:
             look_ahead(bellman.choices, values, bellman.discount, 0.0, bellman.pairs.copy(), clock)
         return values
 

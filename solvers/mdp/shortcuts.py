@@ -9,11 +9,10 @@ from beliefkit.framework.kernels import kernel
 
 ENTRIES_WORTH_SHARING = 20_000
 ENTRIES_IN_CACHE = 2_000_000
-_NO_INDICES, _NO_FLOATS = np.empty(0, np.int32), np.empty(0)
 
 
 class Shared(NamedTuple):
-    """Identical rows, to be multiplied once. Empty unless many rows repeat."""
+    """Identical rows, to be multiplied once."""
 
     row: Indices  # [pair] -> distinct row
     pair: Indices  # [distinct row]: a pair that has it
@@ -21,7 +20,7 @@ class Shared(NamedTuple):
 
 
 class Held(NamedTuple):
-    """A copy of one pair for each state, side by side. Empty unless the table outgrows the cache."""
+    """A copy of one pair for each state, side by side, for a table that outgrows the cache."""
 
     pair: Indices  # [state], or -1
     action: Indices  # [state]
@@ -29,23 +28,19 @@ class Held(NamedTuple):
     rows: Rows  # [state, next state], padded with zeros to the state's longest row
 
 
-UNSHARED = Shared(_NO_INDICES, _NO_INDICES, _NO_FLOATS)
-UNHELD = Held(_NO_INDICES, _NO_INDICES, _NO_FLOATS, Rows(_NO_INDICES, _NO_INDICES, _NO_FLOATS))
-
-
-def shortcuts_for(first_pair: Indices, rows: Rows) -> tuple[Shared, Held]:
+def shortcuts_for(first_pair: Indices, rows: Rows) -> tuple[Shared | None, Held | None]:
     states, entries = len(first_pair) - 1, len(rows.column)
     if entries > max(ENTRIES_WORTH_SHARING, 4 * len(rows.first)):
         row, pair = _distinct_rows(rows, states)
         if len(pair):
-            return Shared(row, pair, np.zeros(len(pair))), UNHELD
+            return Shared(row, pair, np.zeros(len(pair))), None
     if entries > ENTRIES_IN_CACHE:
         first = starts(np.maximum.reduceat(np.diff(rows.first), first_pair[:-1]))
         if first[-1] <= entries // 3:
             slots = Rows(first, np.zeros(first[-1], np.int32), np.zeros(first[-1]))
             pair, action = np.full(states, -1, np.int32), np.empty(states, np.int32)
-            return UNSHARED, Held(pair, action, np.empty(states), slots)
-    return UNSHARED, UNHELD
+            return None, Held(pair, action, np.empty(states), slots)
+    return None, None
 
 
 @kernel
