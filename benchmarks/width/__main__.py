@@ -31,9 +31,12 @@ def seconds(job, warm=True):
 
 
 def shown(taken):
-    for unit, size in (("s", 1), ("ms", 1e-3), ("µs", 1e-6)):
-        if taken >= size or unit == "µs":
-            return f"{float(f'{taken / size:.2g}'):g} {unit}"
+    unit, size = ("s", 1) if taken >= 1 else ("ms", 1e-3) if taken >= 1e-3 else ("µs", 1e-6)
+    return f"{rounded(taken / size)} {unit}"
+
+
+def rounded(number):
+    return f"{float(f'{number:.2g}'):g}"
 
 
 def row(case):
@@ -42,7 +45,7 @@ def row(case):
         job, baseline = case.build(case.size * scale)
         ours.append(seconds(job, warm=not case.name.startswith("first run")))
         plain.append(seconds(baseline))
-    cells = [f"{shown(a)} ({a / b:.2g})" for a, b in zip(ours, plain, strict=True)]
+    cells = [f"{shown(a)} ({rounded(a / b)})" for a, b in zip(ours, plain, strict=True)]
     growth = f"{ours[-1] / ours[-2]:.1f}×" if len(ours) > 1 else ""
     size = f"{case.size:,} {case.unit}"
     return [case.name, size, *cells, *[""] * (3 - len(cells)), growth, case.baseline]

@@ -65,7 +65,7 @@ def solvers():
     yield Case("solve MDP, constrained", 10, "states", "300 NumPy sweeps", solve_constrained)
     for name in ("auto", "search", "exact"):
         build = partial(solve_short, name)
-        yield Case(f"solve POMDP, horizon 3, {name}", 5, "states", "NumPy expectimax", build, TWO)
+        yield Case(f"solve POMDP, horizon 2, {name}", 5, "states", "NumPy expectimax", build, TWO)
     for name in ("point-based", "fast-informed", "qmdp", "blind"):
         build = partial(solve_endless, name)
         yield Case(f"solve POMDP, discounted, {name}", 5, "states", "300 NumPy sweeps", build, TWO)
@@ -90,7 +90,7 @@ def solved(levels, **criterion):
 
 
 def graph(cells):
-    return bk.solve(corridor(cells), method="point-based", tolerance=2)
+    return bk.solve(corridor(cells), method="point-based", discount=0.7, tolerance=0.3)
 
 
 def sweeping(model, sweeps=300):
@@ -146,13 +146,13 @@ def solve_constrained(levels):
 
 def solve_short(method, cells):
     model = corridor(cells)
-    ours = partial(bk.solve, model, horizon=3, method=method)
-    return ours, partial(plain.expectimax, model.dense(), model.start, 3)
+    ours = partial(bk.solve, model, horizon=2, method=method)
+    return ours, partial(plain.expectimax, model.dense(), model.start, 2)
 
 
 def solve_endless(method, cells):
     model = corridor(cells)
-    return partial(bk.solve, model, method=method, tolerance=2), sweeping(model)
+    return partial(bk.solve, model, method=method, discount=0.7, tolerance=0.3), sweeping(model)
 
 
 def update(cells):
