@@ -2,7 +2,9 @@
 
 from functools import partial
 
+import numpy as np
 import pytest
+from hypothesis import given, settings
 
 import beliefkit as bk
 from beliefkit import testing
@@ -51,3 +53,19 @@ def test_every_episodic_learner_conforms(name):
     options = {"terminal": True, "staged": True, "examples": 9, "time_limit": 120}
     testing.check_strategy(name, kind="mdp", barred=True, **options)
     testing.check_strategy(name, kind="pomdp", **options)
+
+
+@pytest.mark.parametrize("name", [name for name, unit in LEARNERS.items() if unit == "steps"])
+@settings(max_examples=15)
+@given(testing.mdps("average", unichain=True, barred=True))
+def test_every_continuing_learner_conforms(name, model):
+    first, second = (bk.experiment(model, [name], steps=200, replications=2) for _ in range(2))
+    assert np.array_equal(first.regret, second.regret)
+    assert (np.diff(first.regret, prepend=0) >= 0).all()
+    agent, arrays, state = bk.learner(name, model), model.dense(), 0
+    for _ in range(20):
+        action = agent.act(state)
+        assert arrays.allowed[state, action]
+        following = int(arrays.transition[action, state].argmax())
+        agent.update(state, action, arrays.reward[state, action], following)
+        state = following
