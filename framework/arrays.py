@@ -1,5 +1,6 @@
 """Array types, and the sparse rows that every table is made of."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
@@ -22,11 +23,45 @@ class Rows(NamedTuple):
     @classmethod
     def of(cls, matrix: SparseMatrix) -> Self:
         """From a dense or sparse matrix. A CSR matrix is tidied in place and shares its memory."""
+        if isinstance(matrix, np.ndarray):  # for a small one, scipy's set-up is most of the cost
+            array = np.asarray(matrix, np.float64)
+            stored = array != 0
+            return cls(
+                starts(stored.sum(axis=1)), stored.nonzero()[1].astype(np.int32), array[stored]
+            )
         rows = sparse.csr_array(matrix, dtype=np.float64)
         rows.sum_duplicates()
         rows.eliminate_zeros()
         first, column = (np.asarray(part, np.int32) for part in (rows.indptr, rows.indices))
         return cls(first, column, rows.data)
+
+    @classmethod
+    def stacked(cls, parts: Sequence["Rows"]) -> Self:
+        """One below another. A single part shares its memory."""
+        if len(parts) == 1:
+            return cls(*parts[0])
+        return cls(
+            joined([rows.first for rows in parts]),
+            np.concatenate([rows.column for rows in parts]),
+            np.concatenate([rows.weight for rows in parts]),
+        )
+
+    @classmethod
+    def certain(cls, columns: Any) -> Self:
+        """A row for each of `columns`, with all its weight there."""
+        count = len(columns)
+        return cls(
+            np.arange(count + 1, dtype=np.int32), np.asarray(columns, np.int32), np.ones(count)
+        )
+
+    def take(self, rows: Any) -> "Rows":
+        """A copy of these rows, in this order."""
+        first, entries = members(self.first, rows)
+        return Rows(first, self.column[entries], self.weight[entries])
+
+    def keep(self, kept: Flags) -> "Rows":
+        """A copy with only the flagged entries."""
+        return Rows(starts(kept)[self.first], self.column[kept], self.weight[kept])
 
     def matrix(self, columns: int) -> SparseMatrix:
         """A scipy view of the same memory."""
@@ -55,3 +90,17 @@ def starts(counts: Any) -> Indices:
     first = np.zeros(len(counts) + 1, np.int32)
     np.cumsum(counts, out=first[1:])
     return first
+
+
+def joined(firsts: Sequence[Indices]) -> Indices:
+    """Where each group starts once several lists of groups are put end to end."""
+    return starts(np.concatenate([np.diff(first) for first in firsts]))
+
+
+def members(first: Indices, groups: Any) -> tuple[Indices, Indices]:
+    """Where these groups start once they are put side by side, and the items that they hold."""
+    sizes = np.diff(first)[groups]
+    packed = starts(sizes)
+    items = np.repeat(first[groups] - packed[:-1], sizes)
+    items += np.arange(packed[-1], dtype=np.int32)
+    return packed, items

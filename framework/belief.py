@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from beliefkit.framework.arrays import Floats, Indices
-from beliefkit.framework.criterion import is_whole
+from beliefkit.framework.criterion import valid_count
 from beliefkit.framework.dense import distribution
 from beliefkit.framework.errors import ImpossibleObservation, ModelError
 from beliefkit.framework.kernels import kernel
@@ -27,10 +27,8 @@ class Belief(Mapping[Any, float]):
         self._model = compiled_for(model, own_criterion(model))
         if self._model.kind != "pomdp":
             raise ModelError(f"{self._model.name} is an MDP: its state is seen, not believed")
-        if not is_whole(stage) or stage < 0:
-            raise ModelError(f"the stage must be 0 or more, not {stage!r}")
+        self._stage = valid_count(stage, "the stage", least=0)
         self._vector = self._model.start if prior is None else belief_vector(self._model, prior)
-        self._stage = int(stage)
 
     @property
     def model(self) -> Tabular:
@@ -70,6 +68,10 @@ class Belief(Mapping[Any, float]):
     def __contains__(self, state: Any) -> bool:
         return state in self._model.states.positions
 
+    def get(self, state: Any, default: Any = None) -> Any:
+        position = self._model.states.positions.get(state)
+        return default if position is None else float(self._vector[position])
+
     def __iter__(self) -> Iterator[Any]:
         return iter(self._model.states)
 
@@ -86,7 +88,9 @@ class Belief(Mapping[Any, float]):
         held = int(np.count_nonzero(self._vector))
         likeliest = np.argsort(-self._vector, kind="stable")[: min(held, 6)]
         parts = [f"{show(self._model.states[s])}: {self._vector[s]:.4g}" for s in likeliest]
-        return f"Belief({', '.join(parts)}{f', and {held - 6:,} more' * (held > 6)})"
+        if held > len(parts):
+            parts.append(f"and {held - len(parts):,} more")
+        return f"Belief({', '.join(parts)})"
 
     def _repr_html_(self) -> str:
         return self.table()._repr_html_()
@@ -94,9 +98,9 @@ class Belief(Mapping[Any, float]):
 
 def belief_vector(model: Tabular, belief: Any) -> Floats:
     """A `Belief`, dict, distribution or vector, as a checked vector over the model's states."""
-    if isinstance(belief, Belief) and belief._model.states is model.states:
-        return belief._vector
     if isinstance(belief, Belief):
+        if belief._model.states is model.states or belief._model.states == model.states:
+            return belief._vector
         belief = {state: chance for state, chance in belief.items() if chance}
     return distribution(belief, model.states, "the belief")
 
@@ -105,7 +109,7 @@ def filtered(model: Tabular, belief: Floats, action: int, observation: int, stag
     """The belief after one step, by position."""
     if model.staged and stage >= len(model.tables):
         raise ModelError(f"{model.name} has no stage {stage}: its horizon is {model.horizon}")
-    table = model.tables[stage if model.staged else 0]
+    table = model.table(stage)
     if table.unexplored is not None and belief[table.unexplored].any():
         raise model.unexplored_error(int(np.argmax(table.unexplored * belief)), stage)
     assert table.emission is not None

@@ -9,6 +9,8 @@ from beliefkit.framework.errors import ModelError
 
 CriterionKind: TypeAlias = Literal["finite", "discounted", "total", "average"]
 
+MAX_HORIZON = 2**31 - 1
+
 
 @dataclass(frozen=True)
 class Criterion:
@@ -56,8 +58,9 @@ class Criterion:
 
     def __str__(self) -> str:
         discounted = f"discount {self.discount:.12g}"
+        steps = f"horizon {self.horizon}"
         return {
-            "finite": f"horizon {self.horizon}" + f", {discounted}" * (self.discount < 1),
+            "finite": f"{steps}, {discounted}" if self.discount < 1 else steps,
             "discounted": discounted,
             "total": "total reward",
             "average": "average reward",
@@ -65,14 +68,21 @@ class Criterion:
 
 
 def is_whole(number: Any) -> bool:
+    if type(number) is int:  # far quicker to recognise
+        return True
     return isinstance(number, Real) and not isinstance(number, bool) and number % 1 == 0
 
 
 def valid_horizon(horizon: Any) -> int | None:
-    if horizon is None or horizon == math.inf:
+    if horizon is None or (isinstance(horizon, Real) and horizon == math.inf):
         return None
     if not is_whole(horizon) or horizon < 1:
         raise ModelError(f"the horizon counts decisions, so it is 1 or more, not {horizon!r}")
+    if horizon > MAX_HORIZON:
+        raise ModelError(
+            f"the horizon is {int(horizon):,}, and the limit is {MAX_HORIZON:,}; "
+            "for no horizon, give math.inf"
+        )
     return int(horizon)
 
 

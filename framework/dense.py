@@ -1,22 +1,16 @@
 """Between the arrays that users hold and the sparse tables that we keep."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy import sparse
 
-from beliefkit.framework.arrays import Flags, Floats, Rows, SparseMatrix, starts
+from beliefkit.framework.arrays import Flags, Floats, Rows, starts
 from beliefkit.framework.errors import ModelError
 from beliefkit.framework.labels import END, Space, show
-from beliefkit.framework.table import (
-    FLOAT_ROUNDING,
-    ROUNDING_DUST,
-    Table,
-    normalise,
-    require_finite,
-)
+from beliefkit.framework.table import FLOAT_ROUNDING, Table, is_dust, normalise, require_finite
 
 if TYPE_CHECKING:
     from beliefkit.framework.tabular import Tabular
@@ -47,6 +41,7 @@ class Arguments:
 
 # The axes of each argument that may also have a leading stage axis.
 _STEP_AXES = {"transition": 3, "transition_reward": 3, "emission": 3, "reward": 2, "allowed": 2}
+MAX_DENSE = 1_000_000_000  # numbers that `dense()` spells out
 
 
 def fields_of(given: Arguments) -> dict[str, Any]:
@@ -68,7 +63,7 @@ def fields_of(given: Arguments) -> dict[str, Any]:
 
     tables = []
     for stage, step in enumerate(steps):
-        when = f" at stage {stage}" * staged
+        when = f" at stage {stage}" if staged else ""
         table = _table(step, states, actions, terminal, when)
         if observations:
             emission = _emission(step, states, actions, len(observations), seen, terminal, when)
@@ -95,14 +90,21 @@ def distribution(given: Any, space: Space, name: str) -> Floats:
     """A checked probability vector, from a vector or from a mapping of labels."""
     if hasattr(given, "items"):
         given = space.spread(dict(given.items()))
-    vector = _without_dust(_array(given, name, space))
-    rows = Rows(starts([len(space)]), np.arange(len(space), dtype=np.int32), vector)
-    return normalise(rows, lambda _: name, lambda i: show(space[i]), _rounding(given)).weight
+    vector = _array(given, name, space)
+    if vector.min() >= 0 and abs((total := vector.sum()) - 1) <= FLOAT_ROUNDING:
+        return np.asarray(vector / total)
+    rows = _probabilities(Rows.of(vector[None]), lambda _: name, space)
+    return np.asarray(np.bincount(rows.column, rows.weight, len(space)), np.float64)
 
 
 def arguments_of(model: "Tabular") -> Arguments:
     states, actions = len(model.states), len(model.actions)
     stages = len(model.tables)
+    if (size := stages * actions * states * max(states, len(model.observations))) > MAX_DENSE:
+        raise ModelError(
+            f"a dense array of {model.name} would hold {size:,} numbers, "
+            f"and the limit is {MAX_DENSE:,}"
+        )
     transition = np.zeros((stages, actions, states, states))
     reward = np.zeros((stages, states, actions))
     allowed = np.zeros((stages, states, actions), bool)
@@ -154,7 +156,7 @@ def _steps(given: Arguments) -> tuple[list[Arguments], bool]:
 def _table(step: Arguments, states: Space, actions: Space, terminal: Flags, when: str) -> Table:
     allowed = np.ones((len(states), len(actions)), bool)
     if step.allowed is not None:
-        allowed = (_array(step.allowed, "allowed", states, actions) != 0) | terminal[:, None]
+        allowed = _flags(step.allowed, "allowed", states, actions) | terminal[:, None]
     if step.emission is not None and not allowed.all():
         raise ModelError("a POMDP cannot bar actions by state, since the state is hidden")
     if not (able := allowed.any(axis=1)).all():
@@ -167,23 +169,25 @@ def _table(step: Arguments, states: Space, actions: Space, terminal: Flags, when
 
     shape = (len(actions), len(states), len(states))
     source = action * len(states) + state
-    loops = sparse.eye_array(len(states), format="csr")
-    moves = _stacked(step.transition, "transition", shape, below=loops)
-    transition = normalise(
-        _probability_rows(moves[np.where(ended, len(actions) * len(states) + state, source)]),
+    loops = Rows.certain(np.arange(len(states)))
+    moves = Rows.stacked([*_blocks(step.transition, "transition", shape), loops])
+    transition = _probabilities(
+        moves.take(np.where(ended, len(actions) * len(states) + state, source)),
         lambda pair: f"the transition from {where(pair)}",
-        lambda column: show(states[column]),
-        _rounding(step.transition),
+        states,
     )
     reward = np.where(ended, 0.0, _array(step.reward, "reward", states, actions)[state, action])
     require_finite(reward, lambda pair: f"the reward of {where(pair)}")
     realised = None
     if step.transition_reward is not None:
         pair = transition.owners()
-        paid = _stacked(step.transition_reward, "transition_reward", shape)
-        extra = np.where(ended[pair], 0.0, paid[source[pair], transition.column])
-        require_finite(extra, lambda entry: f"the transition reward of {where(pair[entry])}")
-        realised = reward[pair] + extra
+        paid = Rows.stacked(_blocks(step.transition_reward, "transition_reward", shape))
+        extra = np.where(
+            ended[pair], 0.0, paid.matrix(len(states))[source[pair], transition.column]
+        )
+        with np.errstate(over="ignore"):
+            realised = reward[pair] + extra
+        require_finite(realised, lambda entry: f"the transition reward of {where(pair[entry])}")
         reward = reward + transition.sums(transition.weight * extra)
     first_pair = starts(allowed.sum(axis=1))
     return Table(first_pair, action.astype(np.int32), reward, transition, None, realised)
@@ -199,62 +203,52 @@ def _emission(
     when: str,
 ) -> Rows:
     count = len(actions) * len(states)
-    rows = _stacked(step.emission, "emission", (len(actions), len(states), given_count))
+    blocks = _blocks(step.emission, "emission", (len(actions), len(states), given_count))
     if terminal.any():
-        rows.resize((count, len(observations)))
-        end = sparse.eye_array(1, len(observations), k=observations.position(END), format="csr")
-        chosen = np.where(np.tile(terminal, len(actions)), count, np.arange(count))
-        rows = sparse.vstack([rows, end], format="csr")[chosen]
-    return normalise(
-        _probability_rows(rows),
+        blocks.append(Rows.certain([observations.position(END)]))
+    chosen = np.where(np.tile(terminal, len(actions)), count, np.arange(count))
+    return _probabilities(
+        Rows.stacked(blocks).take(chosen),
         lambda row: (
             f"the emission after action {show(actions[row // len(states)])} "
             f"in state {show(states[row % len(states)])}{when}"
         ),
-        lambda column: show(observations[column]),
-        _rounding(step.emission),
+        observations,
     )
 
 
-def _probability_rows(matrix: SparseMatrix) -> Rows:
-    _without_dust(matrix.data)
-    return Rows.of(matrix)
+def _probabilities(rows: Rows, name_row: Callable[[int], str], columns: Space) -> Rows:
+    if rows.weight.min(initial=0) < 0:
+        rows = rows.keep(~is_dust(rows.weight))
+    return normalise(rows, name_row, lambda column: show(columns[column]))
 
 
-def _without_dust(probabilities: Floats) -> Floats:
-    if probabilities.min(initial=0) < 0:
-        probabilities[(probabilities < 0) & (probabilities > -ROUNDING_DUST)] = 0
-    return probabilities
-
-
-def _stacked(
-    matrices: Any, name: str, shape: tuple[int, int, int], below: SparseMatrix = None
-) -> SparseMatrix:
-    """One matrix for each action, as a fresh [action * row, column] matrix."""
+def _blocks(matrices: Any, name: str, shape: tuple[int, int, int]) -> list[Rows]:
+    """A copy of each action's matrix."""
     if (found := _shape(matrices, name)) != shape:
         raise ModelError(f"{name} has shape {found}, but {shape} is needed")
-    blocks = [sparse.csr_array(m if sparse.issparse(m) else _numbers(m, name)) for m in matrices]
-    return sparse.vstack(blocks + [below] * (below is not None), format="csr", dtype=np.float64)
+    return [Rows.of(m.copy() if sparse.issparse(m) else _numbers(m, name)) for m in matrices]
 
 
 def _shape(matrices: Any, name: str) -> tuple[int, int, int]:
     if _axes(matrices) == 3:
-        shapes = {(m if hasattr(m, "shape") else _numbers(m, name)).shape for m in matrices}
-        if len(shapes) == 1 and all(shape := shapes.pop()):
-            return len(matrices), shape[0], shape[1]
+        shapes = [(m if hasattr(m, "shape") else _numbers(m, name)).shape for m in matrices]
+        if len(set(shapes)) == 1 and all(shapes[0]):
+            return len(shapes), shapes[0][0], shapes[0][1]
     raise ModelError(f"{name} needs one matrix for each action, all of one shape and none empty")
 
 
 def _axes(given: Any) -> int:
-    if isinstance(given, list | tuple):
-        return 1 + (_axes(given[0]) if given else 0)
+    holds_objects = isinstance(given, np.ndarray) and given.dtype == object and given.ndim > 0
+    if holds_objects or isinstance(given, list | tuple):
+        return 1 + (_axes(given[0]) if len(given) else 0)
     return int(getattr(given, "ndim", 0))
 
 
 def _numbers(given: Any, name: str) -> Floats:
     try:
         return np.array(given.toarray() if sparse.issparse(given) else given, dtype=np.float64)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         raise ModelError(f"{name} must be a rectangular array of numbers") from None
 
 
@@ -269,16 +263,18 @@ def _array(given: Any, name: str, *axes: Space) -> Floats:
     return array
 
 
-def _rounding(given: Any) -> float:
-    """How far from 1 rounding can take a sum, at the precision that the user's array has."""
-    if isinstance(given, list | tuple) and given:
-        return _rounding(given[0])
-    return 1e-5 if getattr(given, "dtype", None) == np.float32 else FLOAT_ROUNDING
+def _flags(given: Any, name: str, *axes: Space) -> Flags:
+    array = _array(given, name, *axes)
+    if (other := (array != 0) & (array != 1)).any():
+        raise ModelError(f"{name} must hold True or False, not {array[other][0]:g}")
+    return np.asarray(array == 1)
 
 
 def _space(labels: Any, count: int, noun: str) -> Space:
     if labels is None:
         return Space(range(count), noun)
+    if not isinstance(labels, Iterable) or isinstance(labels, set | frozenset):
+        raise ModelError(f"{noun}s= needs a list of labels in the arrays' order, not {labels!r}")
     space = Space(labels, noun)
     if len(space.positions) != count:
         raise ModelError(f"{len(space)} {noun}s are named, but the arrays have {count}")
@@ -286,9 +282,15 @@ def _space(labels: Any, count: int, noun: str) -> Space:
 
 
 def _terminal(given: Any, states: Space) -> Flags:
-    """From one flag for each state, or from the labels of the terminal states."""
-    flags = [] if given is None else list(given)
-    is_mask = len(flags) == len(states) and all(flag in (0, 1) for flag in flags)
-    if is_mask or (flags and isinstance(flags[0], bool | np.bool_)):
-        return np.asarray(_array(flags, "terminal", states) != 0)
-    return np.asarray(states.spread(dict.fromkeys(flags, 1)) != 0)
+    """From a flag for each state, in order or by label, or from the terminal states' labels."""
+    if given is None or isinstance(given, Mapping):
+        return _flags(given, "terminal", states)
+    if isinstance(given, str) or not isinstance(given, Iterable):
+        raise ModelError(f"terminal needs a flag for each state or a list of states, not {given!r}")
+    items = list(given)
+    is_mask = any(isinstance(item, bool | np.bool_) for item in items) or (
+        len(items) == len(states) and all(item in (0, 1) for item in items)
+    )
+    if is_mask and not isinstance(given, set | frozenset):
+        return _flags(items, "terminal", states)
+    return _flags(dict.fromkeys(items, True), "terminal", states)

@@ -1,6 +1,7 @@
 """Candidate models, one of which is true, and a prior over them."""
 
 import hashlib
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from enum import Enum
@@ -20,6 +21,7 @@ from beliefkit.framework.tabular import Model, Tabular, own_criterion
 Prior: TypeAlias = Sequence[float] | Floats | Mapping[str, float] | None
 
 LONGEST_NAME = 80
+MAX_CANDIDATES = 100_000
 
 
 class Family:
@@ -63,6 +65,10 @@ class Family:
         choices = {name: list(values) for name, values in lists.items()}
         if empty := [name for name, values in choices.items() if not values]:
             raise ModelError(f"the list of values for {empty[0]} is empty")
+        if (count := math.prod(map(len, choices.values()))) > MAX_CANDIDATES:
+            raise ModelError(
+                f"these lists make {count:,} candidates, and the limit is {MAX_CANDIDATES:,}"
+            )
         variants = (dict(zip(choices, row, strict=True)) for row in product(*choices.values()))
         return cls([model.model_copy(update=v) for v in variants], prior, observe_rewards)
 
@@ -168,11 +174,10 @@ class Family:
             ours, theirs = (table.state.astype(np.int64) * width + table.action for table in tables)
             if not np.array_equal(ours, theirs):
                 state, action = divmod(int(np.setxor1d(ours, theirs)[0]), width)
+                when = f" at stage {stage}" if first.staged else ""
                 raise ModelError(
                     f"candidates must share their allowed actions, but {both} disagree on action "
-                    f"{show(first.actions[action])} in state {show(first.states[state])}"
-                    + f" at stage {stage}"
-                    * first.staged
+                    f"{show(first.actions[action])} in state {show(first.states[state])}{when}"
                 )
 
     def _require_distinct_dynamics(self) -> None:

@@ -65,10 +65,15 @@ def in_parallel(work: Callable[[Job], Result], jobs: Iterable[Job]) -> list[Resu
     if len(jobs) < 2 or thread_count() == 1:
         return [work(job) for job in jobs]
     offered = [_pool(os.getpid()).submit(work, job) for job in jobs[1:]]
-    first = work(jobs[0])
-    # This thread takes back, last first, whatever the pool has not begun.
-    mine = {i: work(jobs[i + 1]) for i in reversed(range(len(offered))) if offered[i].cancel()}
-    return [first, *(mine[i] if i in mine else job.result() for i, job in enumerate(offered))]
+    try:
+        first = work(jobs[0])
+        # This thread takes back, last first, whatever the pool has not begun.
+        mine = {i: work(jobs[i + 1]) for i in reversed(range(len(offered))) if offered[i].cancel()}
+        return [first, *(mine[i] if i in mine else job.result() for i, job in enumerate(offered))]
+    except BaseException:  # after an error or Ctrl-C, the pool must not carry on with the rest
+        for job in offered:
+            job.cancel()
+        raise
 
 
 @cache

@@ -25,6 +25,8 @@ class End(Enum):
 
 END = End.END
 
+_NUMBERS = (float, int, Real, np.bool_)  # the first two are far quicker to recognise
+
 
 class Space(tuple[Any, ...]):
     """Labels in order. `noun` says what they are, for messages."""
@@ -60,7 +62,7 @@ class Space(tuple[Any, ...]):
         vector = np.zeros(len(self))
         for label, weight in weights.items():
             position = self.position(label)
-            if not isinstance(weight, Real | np.bool_):
+            if not isinstance(weight, _NUMBERS):
                 raise ModelError(f"{show(label)} needs a number, not {weight!r}")
             vector[position] = weight
         return vector
@@ -76,7 +78,7 @@ def show(label: Any) -> str:
         fields = (f"{name}={show(part)}" for name, part in zip(label._fields, label, strict=True))
         return f"{type(label).__name__}({', '.join(fields)})"
     if type(label) is tuple:
-        return f"({', '.join(map(show, label))}{',' * (len(label) == 1)})"
+        return f"({show(label[0])},)" if len(label) == 1 else f"({', '.join(map(show, label))})"
     return repr(label)
 
 
@@ -89,6 +91,10 @@ def listing(labels: Iterable[Any], most: int = 8) -> str:
     labels = list(labels)
     rest = f" and {len(labels) - most:,} more" if len(labels) > most else ""
     return ", ".join(map(show, labels[:most])) + rest
+
+
+def counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def printable(words: str) -> str:

@@ -1,6 +1,5 @@
 """Playing a policy in a model."""
 
-import inspect
 import math
 import warnings
 from collections.abc import Callable, Sequence
@@ -10,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from beliefkit.framework.arrays import Flags, Floats, Indices
-from beliefkit.framework.criterion import Criterion, valid_count
+from beliefkit.framework.criterion import MAX_HORIZON, Criterion, valid_count
 from beliefkit.framework.episode import Episode
-from beliefkit.framework.errors import ApproximationWarning
+from beliefkit.framework.errors import ApproximationWarning, ModelError
 from beliefkit.framework.kernels import in_parallel, kernel
-from beliefkit.framework.policies.base import Policy
+from beliefkit.framework.policies.base import NOTHING, Policy, PolicyRun
 from beliefkit.framework.policies.controller import (
     Controller,
     controller,
@@ -25,6 +24,7 @@ from beliefkit.framework.sampling import Streams, draw, streams, uniform
 from beliefkit.framework.tabular import Model, Tabular
 from beliefkit.framework.world import World, first_state, step, world_of
 
+MAX_EPISODES = 100_000_000
 _NEGLIGIBLE_WEIGHT = 1e-9
 _MOST_STEPS = 100_000
 _AVERAGE_STEPS = 10_000
@@ -79,7 +79,7 @@ def simulate(
     """
     tabular, criterion = setting(model, policy, horizon, discount, average)
     seed = None if seed is None else valid_count(seed, "seed", least=0)
-    result = sampled(tabular, policy, criterion, valid_count(episodes, "episodes"), max_steps, seed)
+    result = sampled(tabular, policy, criterion, valid_episodes(episodes), max_steps, seed)
     if result.cut_short:
         warnings.warn(
             f"{result.cut_short:,} of {episodes:,} episodes had not ended after {_MOST_STEPS:,} "
@@ -88,6 +88,12 @@ def simulate(
             stacklevel=2,
         )
     return result
+
+
+def valid_episodes(episodes: Any) -> int:
+    if (count := valid_count(episodes, "episodes")) > MAX_EPISODES:
+        raise ModelError(f"{count:,} episodes are past the limit of {MAX_EPISODES:,}")
+    return count
 
 
 def sampled(
@@ -113,7 +119,7 @@ def sampled(
 
 def _rules(model: Tabular, criterion: Criterion, max_steps: int | None) -> _Rules:
     if max_steps is not None:
-        most = min(valid_count(max_steps, "max_steps"), criterion.horizon or 2**31 - 1)
+        most = min(valid_count(max_steps, "max_steps"), criterion.horizon or MAX_HORIZON)
     elif criterion.kind == "discounted":
         needed = math.log(_NEGLIGIBLE_WEIGHT) / math.log(max(criterion.discount, 1e-300))
         most = min(math.ceil(needed), _MOST_STEPS)
@@ -131,18 +137,18 @@ def _rules(model: Tabular, criterion: Criterion, max_steps: int | None) -> _Rule
 def _play_all(
     model: Tabular, world: World, machine: Controller, rules: _Rules, random: Streams
 ) -> Simulation:
+    returns, steps = np.zeros(len(random)), np.zeros(len(random), np.int32)
+
     def play(chosen: slice, trace: Floats) -> None:
-        outputs = (returns[chosen], steps[chosen], trace)
-        if (stuck := _play(world, machine, rules, random[chosen].copy(), *outputs)) >= 0:
+        own = random[chosen].copy()
+        if (stuck := _play(world, machine, rules, own, returns[chosen], steps[chosen], trace)) >= 0:
             raise no_action_error(model, stuck)
 
     def replay(index: int) -> Episode:
-        trace = np.zeros((steps[index] + 1, 4))
-        outputs = (np.zeros(1), np.zeros(1, np.int32), trace)
-        _play(world, machine, rules, random[index : index + 1].copy(), *outputs)
+        trace, own = np.zeros((steps[index] + 1, 4)), random[[index]]
+        _play(world, machine, rules, own, np.zeros(1), np.zeros(1, np.int32), trace)
         return _episode(model, trace.tolist())
 
-    returns, steps = np.zeros(len(random)), np.zeros(len(random), np.int32)
     size = max(1, _STEPS_PER_JOB // rules.most_steps)
     jobs = [slice(first, first + size) for first in range(0, len(random), size)]
     in_parallel(lambda chosen: play(chosen, np.zeros((0, 4))), jobs)
@@ -178,10 +184,11 @@ def _play(
             if following < 0:
                 return state
             state, node, stage = following, machine.successor[node, observation], stage + 1
-            if stage == rules.horizon:
-                reward += rules.discount * world.final_reward[state]
             total += weight * reward
             weight *= rules.discount
+            if stage == rules.horizon:
+                total += weight * world.final_reward[state]
+                reward += world.final_reward[state]
             if len(trace):
                 trace[stage, 0], trace[stage, 1] = state, action
                 trace[stage, 2], trace[stage, 3] = observation, reward
@@ -193,8 +200,8 @@ def _ask(
     model: Tabular, world: World, policy: Policy, rules: _Rules, random: Streams
 ) -> Simulation:
     """For a policy that is Python code. It cannot be replayed, so its steps are kept."""
-    traces = [_ask_once(model, world, policy, rules, random, i) for i in range(len(random))]
-    returns = [trace[1:, 3] @ rules.discount ** np.arange(len(trace) - 1) for trace in traces]
+    played = [_ask_once(model, world, policy, rules, random, i) for i in range(len(random))]
+    returns, traces = zip(*played, strict=True)
     return Simulation(
         np.array(returns),
         np.array([len(trace) - 1 for trace in traces], np.int32),
@@ -204,29 +211,26 @@ def _ask(
 
 def _ask_once(
     model: Tabular, world: World, policy: Policy, rules: _Rules, random: Streams, episode: int
-) -> Floats:
-    run = policy.start()
-    told = wants_rewards(run)
+) -> tuple[float, Floats]:
+    """The return, and the trace."""
+    run, hidden = PolicyRun(policy), model.kind == "pomdp"
     state = first_state(world.start, random, episode)
-    trace = [(state, 0, 0, 0.0)]
-    seen = () if model.observations else (model.states[state],)
-    extra: dict[str, float] = {}
+    seen, reward = NOTHING if hidden else model.states[state], None
+    trace, total, weight = [(state, 0, 0, 0.0)], 0.0, 1.0
     while (stage := len(trace) - 1) < rules.most_steps and not rules.ended[state]:
-        action = model.actions.position(run.act(*seen, **extra))
+        action = model.actions.position(run.ask(seen, reward))
         following, observation, reward = step(world, stage, state, action, random, episode)
         if following < 0:
             raise no_action_error(model, state)
         state = following
+        total += weight * reward
+        weight *= rules.discount
         if stage + 1 == rules.horizon:
-            reward += rules.discount * world.final_reward[state]
+            total += weight * world.final_reward[state]
+            reward += world.final_reward[state]
         trace.append((state, action, observation, reward))
-        seen = (model.observations[observation] if model.observations else model.states[state],)
-        extra = {"reward": reward} if told else extra
-    return np.array(trace)
-
-
-def wants_rewards(run: Any) -> bool:
-    return "reward" in inspect.signature(run.act).parameters
+        seen = model.observations[observation] if hidden else model.states[state]
+    return total, np.array(trace)
 
 
 def _episode(model: Tabular, trace: list[list[float]]) -> Episode:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from beliefkit.framework.arrays import Flags, Floats, Indices, Rows, owners
 from beliefkit.framework.errors import ModelError
 
 FLOAT_ROUNDING = 1e-10
+SINGLE_ROUNDING = 1e-5  # for probabilities that were computed in float32
 ROUNDING_DUST = 1e-14  # how far below zero rounding can take 1 - p - q
 
 
@@ -35,6 +37,17 @@ class Table:
     def state(self) -> Indices:
         """[pair]"""
         return owners(self.first_pair)
+
+    def allowed(self, state: int) -> Indices:
+        """The actions of the state's pairs, in order."""
+        return self.action[self.first_pair[state] : self.first_pair[state + 1]]
+
+    def pair(self, state: int, action: int) -> int:
+        """-1 where the action is barred."""
+        allowed = self.allowed(state)
+        place = int(allowed.searchsorted(action))
+        found = place < len(allowed) and allowed[place] == action
+        return self.first_pair.item(state) + place if found else -1
 
     def pairs(self, states: Indices, actions: Indices) -> Indices:
         """The pair of each state and action, or -1 where the action is barred."""
@@ -69,6 +82,8 @@ def normalise(
         totals = rows.sums(rows.weight)
     gaps = np.abs(totals - 1)
     if (wrong := gaps > slack * (1 + 1e-9)).any():
+        wrong &= (gaps > SINGLE_ROUNDING) | (rows.sums(1.0 - is_single(rows.weight)) > 0)
+    if wrong.any():
         row = int(np.argmax(wrong))
         raise ModelError(
             f"{name_row(row)} is not a distribution: it sums to {totals[row]:.12g}, not 1"
@@ -76,6 +91,18 @@ def normalise(
     if gaps.any():
         rows.weight[:] /= np.repeat(totals, np.diff(rows.first))
     return rows
+
+
+def is_single(probabilities: Any) -> Flags:
+    """Whether each has no more digits than a float32, and so may carry that type's rounding."""
+    numbers = np.asarray(probabilities, np.float64)
+    with np.errstate(over="ignore"):
+        return np.asarray(numbers.astype(np.float32) == numbers)
+
+
+def is_dust(probabilities: Floats) -> Flags:
+    """Whether each is a zero that rounding took just below it."""
+    return (probabilities < 0) & (probabilities > -ROUNDING_DUST)
 
 
 def require_finite(rewards: Floats, name: Callable[[int], str]) -> Floats:

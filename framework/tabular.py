@@ -12,7 +12,7 @@ from beliefkit.framework import dense
 from beliefkit.framework.arrays import Flags, Floats
 from beliefkit.framework.criterion import Criterion, valid_discount, valid_horizon
 from beliefkit.framework.errors import ModelError
-from beliefkit.framework.labels import Space, show
+from beliefkit.framework.labels import Space, counted, show
 from beliefkit.framework.table import Table
 
 
@@ -54,7 +54,7 @@ class Tabular:
     def explored(self, horizon: int) -> Flags:
         """[stage, state]: whether all that can follow, up to the horizon, is in the tables."""
         known = np.ones((horizon + 1, len(self.states)), bool)
-        for stage in reversed(range(horizon * self.is_cut)):
+        for stage in reversed(range(horizon if self.is_cut else 0)):
             table = self.table(stage)
             onward = known[stage + 1][table.transition.column]
             first_entry = table.transition.first[table.first_pair[:-1]]
@@ -96,7 +96,7 @@ class Tabular:
 
     def __repr__(self) -> str:
         spaces = (self.states, self.actions, self.observations)
-        sizes = ", ".join(f"{len(s):,} {s.noun}{'s' * (len(s) > 1)}" for s in spaces if s)
+        sizes = ", ".join(counted(len(space), space.noun) for space in spaces if space)
         criterion = Criterion(self.horizon, self.discount)
         return f"<{type(self).__name__} {self.name}: {sizes}, {criterion}>"
 
@@ -127,9 +127,18 @@ class TabularMDP(Tabular):
         actions: Iterable[Any] | None = None,
     ) -> None:
         given = dense.Arguments(
-            transition, reward, start, valid_discount(discount), valid_horizon(horizon),
-            final_reward, transition_reward, allowed, terminal, states, actions,
-        )  # fmt: skip
+            transition=transition,
+            reward=reward,
+            start=start,
+            discount=valid_discount(discount),
+            horizon=valid_horizon(horizon),
+            final_reward=final_reward,
+            transition_reward=transition_reward,
+            allowed=allowed,
+            terminal=terminal,
+            states=states,
+            actions=actions,
+        )
         super().__init__(**dense.fields_of(given))
 
 
@@ -158,10 +167,20 @@ class TabularPOMDP(Tabular):
         if emission is None:
             raise ModelError("a POMDP needs emission probabilities")
         given = dense.Arguments(
-            transition, reward, start, valid_discount(discount), valid_horizon(horizon),
-            final_reward, transition_reward, allowed, terminal, states, actions,
-            emission, observations,
-        )  # fmt: skip
+            transition=transition,
+            reward=reward,
+            start=start,
+            discount=valid_discount(discount),
+            horizon=valid_horizon(horizon),
+            final_reward=final_reward,
+            transition_reward=transition_reward,
+            allowed=allowed,
+            terminal=terminal,
+            states=states,
+            actions=actions,
+            emission=emission,
+            observations=observations,
+        )
         super().__init__(**dense.fields_of(given))
 
 

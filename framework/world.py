@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from beliefkit.framework.arrays import Flags, Floats, Indices, Rows, starts
+from beliefkit.framework.arrays import Flags, Floats, Indices, Rows, joined
 from beliefkit.framework.kernels import kernel
 from beliefkit.framework.sampling import Streams, draw, uniform
 from beliefkit.framework.tabular import Tabular
@@ -32,25 +32,15 @@ def world_of(model: Tabular) -> World:
     start = model.start.cumsum()
     return World(
         start / start[-1],
-        starts(np.concatenate([np.diff(table.first_pair) for table in tables])),
+        joined([table.first_pair for table in tables]),
         np.concatenate([table.action for table in tables]),
-        _joined([table.transition for table in tables]),
+        Rows.stacked([table.transition for table in tables]),
         np.concatenate([table.entry_rewards() if by_move else table.reward for table in tables]),
-        _joined(emissions or [Rows(starts([]), np.zeros(0, np.int32), np.zeros(0))]),
+        Rows.stacked(emissions or [Rows.certain([])]),
         model.terminal,
         model.final_reward,
         len(model.actions),
         model.staged,
-    )
-
-
-def _joined(parts: list[Rows]) -> Rows:
-    if len(parts) == 1:
-        return parts[0]
-    return Rows(
-        starts(np.concatenate([np.diff(part.first) for part in parts])),
-        np.concatenate([part.column for part in parts]),
-        np.concatenate([part.weight for part in parts]),
     )
 
 
@@ -67,18 +57,24 @@ def first_state(start: Floats, random: Streams, stream: int) -> int:
     return low
 
 
+@kernel(inline="always")
+def find_pair(first_pair: Indices, actions: Indices, state: int, action: int) -> int:
+    """-1 where the action is barred."""
+    first = first_pair[state]
+    pair: int = min(first + action, first_pair[state + 1] - 1)
+    while pair > first and actions[pair] > action:
+        pair -= 1
+    return pair if actions[pair] == action else -1
+
+
 @kernel(_nrt=False, forceinline=True)
 def step(
     world: World, stage: int, state: int, action: int, random: Streams, stream: int
 ) -> tuple[int, int, float]:
     """The next state, the observation (0 in an MDP) and the reward; state -1 if barred."""
     states, table = len(world.start), stage * world.staged
-    row = table * states + state
-    first, last = world.first_pair[row], world.first_pair[row + 1] - 1
-    pair = min(first + action, last)
-    while pair > first and world.action[pair] > action:
-        pair -= 1
-    if world.action[pair] != action:
+    pair = find_pair(world.first_pair, world.action, table * states + state, action)
+    if pair < 0:
         return -1, 0, 0.0
     entry = draw(world.transition, pair, uniform(random, stream))
     reward = world.reward[pair if len(world.reward) == len(world.action) else entry]

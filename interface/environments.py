@@ -63,7 +63,7 @@ class Environment(gymnasium.Env[Any, Any]):
 
     def _allowed(self, state: int) -> Any:
         table = self.model.table(min(self._stage, len(self.model.tables) - 1))
-        return table.action[table.first_pair[state] : table.first_pair[state + 1]]
+        return table.allowed(state)
 
     def _info(self, state: int, seen: int) -> dict[str, Any]:
         mask = np.zeros(len(self.model.actions), np.int8)
@@ -97,7 +97,8 @@ def model_of(environment: Any) -> TabularMDP:
         cell = merged[action, state, twin.get(following, following) if done else following]
         cell[0] += chance
         cell[1] += chance * reward
-    transition, paid = ([sparse.dok_array((size, size)) for _ in range(actions)] for _ in "tr")
+    transition = [sparse.dok_array((size, size)) for _ in range(actions)]
+    paid = [matrix.copy() for matrix in transition]
     for (action, state, following), (chance, weighted) in merged.items():
         transition[action][state, following] = chance
         paid[action][state, following] = weighted / chance

@@ -1,13 +1,15 @@
 """Random MDPs, for trying out algorithms."""
 
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
-from pydantic import NonNegativeInt, PositiveInt
+from pydantic import NonNegativeInt, PositiveInt, model_validator
 
 from beliefkit.framework.declaring.distributions import Outcome
 from beliefkit.framework.declaring.model import MDP
+
+MAX_TRANSITIONS = 100_000_000
 
 
 class RandomMDP(MDP[int, int]):
@@ -22,6 +24,12 @@ class RandomMDP(MDP[int, int]):
     ) -> None:
         sizes = {"state_count": state_count, "action_count": action_count}
         super().__init__(**{"seed": seed, **sizes, **parameters})
+
+    @model_validator(mode="after")
+    def _check_size(self) -> Self:
+        if (size := self.state_count**2 * self.action_count) > MAX_TRANSITIONS:
+            raise ValueError(f"that makes {size:,} transitions; the limit is {MAX_TRANSITIONS:,}")
+        return self
 
     def states(self) -> range:
         return range(self.state_count)
@@ -44,6 +52,5 @@ class RandomMDP(MDP[int, int]):
         random = np.random.default_rng(self.seed)
         pairs = (self.state_count, self.action_count)
         weights = -np.log1p(-random.random((*pairs, self.state_count)))
-        return (weights / weights.sum(axis=2, keepdims=True)).tolist(), random.random(
-            pairs
-        ).tolist()
+        transitions = weights / weights.sum(axis=2, keepdims=True)
+        return transitions.tolist(), random.random(pairs).tolist()

@@ -18,11 +18,14 @@ from beliefkit.framework.arrays import Flags, Floats, Indices, Rows
 from beliefkit.framework.declaring.distributions import checked
 from beliefkit.framework.declaring.interview import Interview, Numbers, Step, blame
 from beliefkit.framework.declaring.spaces import Numbering, Outside
-from beliefkit.framework.declaring.splicing import Piece, loops, selected_rows, spliced
+from beliefkit.framework.declaring.splicing import Piece, loops, spliced
 from beliefkit.framework.errors import ModelError
 from beliefkit.framework.labels import END, Space, show
 from beliefkit.framework.table import Table, require_finite
 from beliefkit.framework.tabular import Tabular, TabularMDP, TabularPOMDP
+
+MAX_STAGES = 100_000
+MAX_PAIRS = 250_000_000  # stages with a table of their own × states × actions
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +65,7 @@ def compile_together(
     drafts = [_Draft(source, states) for source in sources]
     staged = next((source.name for source in sources if source.staged), None)
     if staged is None:
+        _require_room(sources[0], 1)
         needed = _explore(drafts, states, horizon)
     elif horizon is None:
         raise ModelError(f"{staged} depends on the stage, so it needs a horizon")
@@ -75,6 +79,21 @@ def compile_together(
     space = Space(states.labels, "state")
     optional = np.arange(0 if staged else own, len(space), dtype=np.int32)
     return [draft.finish(space, needed, optional, horizon, bool(staged)) for draft in drafts]
+
+
+def _require_room(source: Source, tables: int) -> None:
+    if tables > MAX_STAGES:
+        raise ModelError(
+            f"{source.name} needs a table for each of {tables:,} stages, and the limit is "
+            f"{MAX_STAGES:,}; for seasons that repeat, put the season in the state"
+        )
+    states, actions = len(source.states), len(source.actions)
+    if tables * states * actions > MAX_PAIRS:
+        stages = f" at each of {tables:,} stages" if tables > 1 else ""
+        raise ModelError(
+            f"{source.name} is too large: it has {states:,} states and {actions:,} actions"
+            f"{stages}, and the limit is {MAX_PAIRS:,} state-action pairs in all"
+        )
 
 
 def _explore(drafts: list["_Draft"], states: Numbering, horizon: int | None) -> list[Indices]:
@@ -100,6 +119,7 @@ def _explore_stages(drafts: list["_Draft"], states: Numbering, horizon: int) -> 
     present = np.unique([state for draft in drafts for state in draft.start]).astype(np.int32)
     entered = []
     for stage in range(horizon):
+        _require_room(drafts[0].source, horizon)
         for draft in drafts:
             draft.pieces.append(draft.ask(draft.source.step(stage), states, present))
         reached = np.zeros(len(states), bool)
@@ -231,7 +251,7 @@ class _Draft:
             pieces, missing = self._completed(step, seen, piece, np.arange(count, dtype=np.int32))
             states = np.flatnonzero(missing).astype(np.int32)
             table = spliced([*pieces, loops(states, width, np.zeros_like(states))])
-            emissions.append((selected_rows(table.transition, by_action), missing))
+            emissions.append((table.transition.take(by_action), missing))
         return emissions
 
     def _table(self, stage: int, optional: Indices, terminal: Flags, unsound: Flags) -> Table:

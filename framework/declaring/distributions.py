@@ -7,11 +7,13 @@ from itertools import islice, product
 from numbers import Real
 from typing import Any, TypeAlias, TypeVar, get_origin, overload
 
+import numpy as np
+
 from beliefkit.framework.criterion import is_whole
 from beliefkit.framework.declaring.spaces import finite_type
 from beliefkit.framework.errors import ModelError
 from beliefkit.framework.labels import show
-from beliefkit.framework.table import FLOAT_ROUNDING, ROUNDING_DUST
+from beliefkit.framework.table import FLOAT_ROUNDING, ROUNDING_DUST, SINGLE_ROUNDING, is_single
 
 Value = TypeVar("Value", covariant=True)
 T = TypeVar("T")
@@ -34,16 +36,27 @@ class Distribution(Mapping[Value, float]):  # type: ignore[type-var]  # read-onl
             if not (_is_number(probability) and probability > -ROUNDING_DUST):
                 raise ModelError(f"{show(value)} cannot have the probability {show(probability)}")
         total = math.fsum(probabilities.values())
-        if abs(total - 1) > FLOAT_ROUNDING:
+        gap = abs(total - 1)
+        if gap > SINGLE_ROUNDING or (
+            gap > FLOAT_ROUNDING and not is_single([*probabilities.values()]).all()
+        ):
             raise ModelError(f"the probabilities sum to {total:.12g}, not 1")
-        self._probabilities = {value: p / total for value, p in probabilities.items() if p > 0}
+        self._probabilities = {
+            value: float(p) / total for value, p in probabilities.items() if p > 0
+        }
 
     def map(self, function: Callable[[Value], U]) -> "Distribution[U]":
         """The distribution of `function(value)`; equal results are merged."""
         merged: dict[U, float] = {}
         for value, probability in self._probabilities.items():
             result = function(value)
-            merged[result] = merged.get(result, 0.0) + probability
+            try:
+                merged[result] = merged.get(result, 0.0) + probability
+            except TypeError:
+                raise ModelError(
+                    f"map() needs a hashable value, not a {type(result).__name__}; "
+                    "for a second draw, use then()"
+                ) from None
         return _unchecked(merged)
 
     @overload
@@ -76,6 +89,12 @@ class Distribution(Mapping[Value, float]):  # type: ignore[type-var]  # read-onl
     def __len__(self) -> int:
         return len(self._probabilities)
 
+    def __bool__(self) -> bool:
+        raise ModelError(
+            "a distribution is neither true nor false, since nothing is drawn from it; "
+            "branch on its values with map() or then()"
+        )
+
     def items(self) -> ItemsView[Value, float]:
         return self._probabilities.items()
 
@@ -103,6 +122,8 @@ class Categorical(Distribution[Value]):
     @overload
     def __init__(self, values: Iterable[Value], probabilities: Iterable[float]) -> None: ...
     def __init__(self, values: Any, probabilities: Iterable[float] | None = None) -> None:
+        if not isinstance(values, Iterable) or isinstance(values, set | frozenset):
+            raise ModelError(f"Categorical needs a dict or a list, not {values!r}")
         if probabilities is None:
             mapping: Any = values if isinstance(values, Mapping) else dict(enumerate(values))
             super().__init__(mapping)
@@ -152,7 +173,7 @@ class Binomial(Distribution[int]):
     __slots__ = ()
 
     def __init__(self, n: float, p: float) -> None:
-        if not (type(n) is int or is_whole(n)) or n < 0:
+        if not is_whole(n) or n < 0:
             raise ModelError(f"Binomial needs a whole number of trials, not {show(n)}")
         self._probabilities = _binomial(int(n), _probability(p, "Binomial"))
 
@@ -221,7 +242,7 @@ def _unchecked(probabilities: dict[T, float]) -> Distribution[T]:
 
 
 def _is_number(number: Any) -> bool:
-    return type(number) is float or isinstance(number, Real)
+    return type(number) is float or isinstance(number, Real | np.bool_)
 
 
 def _probability(p: float, owner: str) -> float:

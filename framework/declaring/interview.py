@@ -18,7 +18,7 @@ from beliefkit.framework.declaring.spaces import Numbering, Outside
 from beliefkit.framework.declaring.splicing import in_column_order
 from beliefkit.framework.errors import ModelError
 from beliefkit.framework.labels import END, show
-from beliefkit.framework.table import ROUNDING_DUST, Table, normalise, require_finite
+from beliefkit.framework.table import Table, is_dust, normalise, require_finite
 
 BATCH = 2048  # entries held as Python objects at a time: few enough to stay in the CPU's cache
 NO_ACTION: Any = object()
@@ -39,8 +39,9 @@ class Step:
     noun: str = "transition"  # or "observation", made on entering the state
 
     def place(self, state: Any, action: Any = NO_ACTION) -> str:
-        where = f"{'next ' * (self.noun == 'observation')}state {show(state)}"
-        return where + ("" if action is NO_ACTION else f", action {show(action)}") + self.when
+        role = "next state" if self.noun == "observation" else "state"
+        doing = "" if action is NO_ACTION else f", action {show(action)}"
+        return f"{role} {show(state)}{doing}{self.when}"
 
 
 def blame(error: Exception, model: str, place: str) -> NoReturn:
@@ -188,8 +189,7 @@ class Interview:
         """One value for each outcome, leaving out those that rounding took just below zero."""
         first, column, weight = self._first.array(), self._column.array(), self._weight.array()
         if weight.min(initial=0) < 0:
-            kept = ~((weight > -ROUNDING_DUST) & (weight < 0))
-            return in_column_order(Rows(starts(kept)[first], column[kept], values[kept]))
+            return in_column_order(Rows(first, column, values).keep(~is_dust(weight)))
         asked_twice = self.step.transition_reward is not None
         return in_column_order(Rows(first, column.copy() if asked_twice else column, values))
 

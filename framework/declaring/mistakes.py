@@ -31,6 +31,10 @@ _SYNONYMS = {
     "initial_state": "initial",
     "terminal_reward": "final_reward",
     "is_terminal": "terminal",
+    "is_terminal_state": "terminal",
+    "terminal_state": "terminal",
+    "terminal_states": "terminal",
+    "terminated": "terminal",
     "is_allowed": "allowed",
     "allowed_actions": "allowed",
 }
@@ -77,8 +81,9 @@ def _check_signature(model: str, name: str, method: Any) -> None:
     try:
         signature.bind("self", *PARAMETERS[name], **({"stage": 0} if staged else {}))
     except TypeError:
-        optional = ", with or without a last parameter named stage" * (name in STEP_METHODS)
-        raise ModelError(f"{model}.{name} must be {expected}{optional}") from None
+        if name in STEP_METHODS:
+            expected += ", with or without a last parameter named stage"
+        raise ModelError(f"{model}.{name} must be {expected}") from None
     if not staged and (misnamed := _STAGE_SYNONYMS & {*list(signature.parameters)[usual:]}):
         raise ModelError(f"{model}.{name} is never given {misnamed.pop()}: did you mean stage?")
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Generic, Self, TypeA
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
-from beliefkit.framework.criterion import valid_discount, valid_horizon
+from beliefkit.framework.criterion import valid_count, valid_discount, valid_horizon
 from beliefkit.framework.declaring.compiler import Source, compile_together
 from beliefkit.framework.declaring.distributions import Outcome
 from beliefkit.framework.declaring.generics import defining_scope, type_arguments
@@ -87,7 +87,8 @@ class Declared(BaseModel, Generic[State, Action]):
         """The model as tables. `horizon` overrides the field, and `math.inf` clears it."""
         steps = self.horizon if horizon is None else valid_horizon(horizon)
         model = self if steps in (None, self.horizon) else self._with_horizon(steps)
-        return compile_together([source_of(model, type(self).__name__, max_states)], steps)[0]
+        source = source_of(model, type(self).__name__, valid_count(max_states, "max_states"))
+        return compile_together([source], steps)[0]
 
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
         """A variant. Unlike pydantic's own copy, it is validated and inherits no cached value."""
@@ -199,7 +200,7 @@ class POMDP(Declared[State, Action], Generic[State, Action, Observation]):
 def source_of(model: Declared[Any, Any], name: str, max_states: int = MAX_STATES) -> Source:
     """The model's methods and spaces, as the compiler takes them."""
     hidden = isinstance(model, POMDP)
-    for required in ("initial", "transition", "observe")[: 2 + hidden]:
+    for required in ("initial", "transition", "observe") if hidden else ("initial", "transition"):
         if _defined(model, required) is None:
             raise ModelError(f"{name} must define {required}()")
     methods = {method: _defined(model, method) for method in STEP_METHODS}
@@ -227,9 +228,16 @@ def source_of(model: Declared[Any, Any], name: str, max_states: int = MAX_STATES
         return lambda first, second: function(first, second, stage=stage)
 
     def step(stage: int) -> Step:
-        rules = (at(stage, method) for method in ("allowed", "reward", "transition_reward"))
-        when = f" at stage {stage}" * bool(staged)
-        return Step(name, when, actions, at(stage, "transition"), terminal, *rules)
+        return Step(
+            model=name,
+            when=f" at stage {stage}" if staged else "",
+            actions=actions,
+            outcome=at(stage, "transition"),
+            terminal=terminal,
+            allowed=at(stage, "allowed"),
+            reward=at(stage, "reward"),
+            transition_reward=at(stage, "transition_reward"),
+        )
 
     def observing(stage: int) -> Step:
         observe, when = at(stage, "observe"), step(stage).when
@@ -238,9 +246,18 @@ def source_of(model: Declared[Any, Any], name: str, max_states: int = MAX_STATES
     states = _numbering(model, "state", max_states)
     seen = _numbering(model, "observation", max(max_states, MAX_STATES)) if hidden else None
     return Source(
-        name, model.discount, bool(staged), states, actions, seen,
-        model.initial, step, observing, terminal, final_reward,
-    )  # fmt: skip
+        name=name,
+        discount=model.discount,
+        staged=bool(staged),
+        states=states,
+        actions=actions,
+        observations=seen,
+        initial=model.initial,
+        step=step,
+        observe=observing,
+        terminal=terminal,
+        final_reward=final_reward,
+    )
 
 
 def _defined(model: Declared[Any, Any], name: str) -> Any:
@@ -255,10 +272,13 @@ def _numbering(model: Declared[Any, Any], noun: str, limit: int) -> Numbering:
     name, listed = type(model).__name__, _defined(model, f"{noun}s")
     if listed is None and finite is None:
         return Numbering(noun, limit, membership(kind))
-    too_many = ModelError(f"{name} has more than {limit:,} {noun}s, the limit set by max_states")
+    which = "the limit set by max_states" if noun == "state" else "which is the limit"
+    too_many = ModelError(f"{name} has more than {limit:,} {noun}s, {which}")
     if listed is None and cast(Finite, finite).size > limit:
         raise too_many
     labels = (listed or cast(Finite, finite).values)()
+    if not isinstance(labels, Iterable):
+        raise ModelError(f"{name}: {noun}s() must list the {noun}s, but gave {labels!r}")
     numbering = Numbering(noun, limit)
     try:
         numbering.include(

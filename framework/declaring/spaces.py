@@ -169,7 +169,8 @@ class Numbering:
 
     def add(self, label: Any) -> int:
         """Number a label that a model has come up with."""
-        if self.admits is None or not self.admits(label):
+        is_nan = isinstance(label, float) and math.isnan(label)  # which would be new every time
+        if self.admits is None or is_nan or not self.admits(label):
             raise Outside(f"{show(label)}, which is not one of the {self.noun}s")
         if (position := len(self.labels)) >= self.limit:
             raise Outside(

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from beliefkit.framework.arrays import Indices, Rows, starts
+from beliefkit.framework.arrays import Indices, Rows, joined, members
 from beliefkit.framework.table import Table
 
 
@@ -28,15 +28,14 @@ def spliced(pieces: Sequence[Piece]) -> Table:
 def loops(states: Indices, action_count: int, columns: Indices | None = None) -> Piece:
     """Every action pays nothing and leads to one column: by default, the state's own."""
     pairs = len(states) * action_count
-    column = np.repeat(states if columns is None else columns, action_count).astype(np.int32)
-    rows = Rows(np.arange(pairs + 1, dtype=np.int32), column, np.ones(pairs))
+    rows = Rows.certain(np.repeat(states if columns is None else columns, action_count))
     action = np.tile(np.arange(action_count, dtype=np.int32), len(states))
     return Piece(states, Table(rows.first[::action_count].copy(), action, np.zeros(pairs), rows))
 
 
 def selected(table: Table, states: Indices) -> Table:
-    first_pair, pairs = _members(table.first_pair, states)
-    first, entries = _members(table.transition.first, pairs)
+    first_pair, pairs = members(table.first_pair, states)
+    first, entries = members(table.transition.first, pairs)
     rows = Rows(first, table.transition.column[entries], table.transition.weight[entries])
     realised = None if table.realised_reward is None else table.realised_reward[entries]
     return Table(first_pair, table.action[pairs], table.reward[pairs], rows, None, realised)
@@ -50,40 +49,14 @@ def in_column_order(rows: Rows) -> Rows:
     return Rows(rows.first, matrix.indices.astype(np.int32, copy=False), matrix.data)
 
 
-def selected_rows(rows: Rows, chosen: Indices) -> Rows:
-    first, entries = _members(rows.first, chosen)
-    return Rows(first, rows.column[entries], rows.weight[entries])
-
-
-def stacked_rows(parts: Sequence[Rows]) -> Rows:
-    return Rows(
-        _joined([rows.first for rows in parts]),
-        np.concatenate([rows.column for rows in parts]),
-        np.concatenate([rows.weight for rows in parts]),
-    )
-
-
 def _stacked(tables: Sequence[Table]) -> Table:
     realised = None
     if any(table.realised_reward is not None for table in tables):
         realised = np.concatenate([table.entry_rewards() for table in tables])
     return Table(
-        _joined([table.first_pair for table in tables]),
+        joined([table.first_pair for table in tables]),
         np.concatenate([table.action for table in tables]),
         np.concatenate([table.reward for table in tables]),
-        stacked_rows([table.transition for table in tables]),
+        Rows.stacked([table.transition for table in tables]),
         realised_reward=realised,
     )
-
-
-def _joined(firsts: Sequence[Indices]) -> Indices:
-    return starts(np.concatenate([np.diff(first) for first in firsts]))
-
-
-def _members(first: Indices, groups: Indices) -> tuple[Indices, Indices]:
-    """Where these groups start once they are put side by side, and the items that they hold."""
-    sizes = np.diff(first)[groups]
-    packed = starts(sizes)
-    items = np.repeat(first[groups] - packed[:-1], sizes)
-    items += np.arange(packed[-1], dtype=np.int32)
-    return packed, items

@@ -11,14 +11,7 @@ import numpy as np
 from beliefkit.framework.arrays import Flags, Floats, Indices, Rows
 from beliefkit.framework.declaring.compiler import Source, compile_together
 from beliefkit.framework.declaring.model import Declared, source_of
-from beliefkit.framework.declaring.splicing import (
-    Piece,
-    in_column_order,
-    selected,
-    selected_rows,
-    spliced,
-    stacked_rows,
-)
+from beliefkit.framework.declaring.splicing import Piece, in_column_order, selected, spliced
 from beliefkit.framework.labels import Space
 from beliefkit.framework.table import Table
 from beliefkit.framework.tabular import Model, Tabular
@@ -112,11 +105,11 @@ def _tables(
     if not emissions:
         return tables
     # [action, state of any model]: its row among all the emissions
-    width, stacked = len(models[0].actions), stacked_rows(emissions)
+    width, stacked = len(models[0].actions), Rows.stacked(emissions)
     ends = np.cumsum([width * len(place) for place in places])
     row = np.hstack([r.reshape(width, -1) for r in np.split(np.arange(ends[-1]), ends[:-1])])
     return [
-        replace(table, emission=selected_rows(stacked, row[:, _sources(places, k)].ravel()))
+        replace(table, emission=stacked.take(row[:, _sources(places, k)].ravel()))
         for k, table in enumerate(tables)
     ]
 

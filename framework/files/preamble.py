@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from beliefkit.framework.arrays import Flags, Floats
+from beliefkit.framework.criterion import MAX_HORIZON
 from beliefkit.framework.files import limits
 from beliefkit.framework.files.tokens import (
     Integers,
@@ -166,7 +167,7 @@ class Preamble:
             raise self.tokens.error(body[1], f"'{keyword}:' takes one value, but {extra} follows")
         return body[0]
 
-    def _count(self, token: int, keyword: str, most: int = 2**31 - 1) -> int:
+    def _count(self, token: int, keyword: str, most: int = MAX_HORIZON) -> int:
         word = self.tokens.word(token)
         if not word.isdigit() or not 1 <= float(word) <= most:
             raise self.tokens.error(

@@ -111,8 +111,9 @@ def _check_terminal(preamble: Preamble, table: Table, terminal: Flags, observati
         is_end = np.array([label is END for label in observations])
         live[table.emission.owners()[~is_end[table.emission.column]] % states] = True
     if (wrong := terminal & live).any():
+        duties = "show END and pay nothing" if observations else "and pay nothing"
         raise preamble.tokens.error(
             preamble.bodies["terminal"][0],
             f"{preamble.states.name(wrong.argmax())} is listed as terminal, so under every action "
-            "it must stay as it is" + ", show END" * bool(observations) + " and pay nothing",
+            f"it must stay as it is, {duties}",
         )

@@ -55,9 +55,8 @@ class Statements:
         stop: Integers,
     ) -> Self:
         if (deep := depth > len(axes)).any():
-            hint = "; without 'observations:' the file is an MDP" * (
-                keyword == "R" and len(axes) < 4
-            )
+            is_mdp_reward = keyword == "R" and len(axes) < 4
+            hint = "; without 'observations:' the file is an MDP" if is_mdp_reward else ""
             raise tokens.error(
                 head[deep.argmax()], f"'{keyword}:' takes at most {len(axes)} fields{hint}"
             )

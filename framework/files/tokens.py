@@ -62,7 +62,7 @@ class Tokens:
 
     def quoted(self, token: int) -> str:
         word = self.word(token)
-        return repr(decoded(word[:60]) + "..." * (len(word) > 60))
+        return repr(decoded(word if len(word) <= 60 else word[:60] + b"..."))
 
     def equal(self, tokens: Integers, word: bytes) -> Flags:
         begin = self.begin[tokens]

@@ -45,8 +45,7 @@ def _obstacle(model: Tabular) -> str | None:
     table = model.table()
     if (short := np.diff(table.first_pair) < len(model.actions)).any():
         state = int(short.argmax())
-        allowed = table.action[table.first_pair[state] : table.first_pair[state + 1]]
-        action = np.setdiff1d(np.arange(len(model.actions)), allowed)[0]
+        action = np.setdiff1d(np.arange(len(model.actions)), table.allowed(state))[0]
         return (
             f"action {show(model.actions[action])} is not allowed in state "
             f"{show(model.states[state])}, and the format has no barred actions; "

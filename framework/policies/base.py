@@ -1,5 +1,6 @@
 """What every policy offers, and what ours share."""
 
+import inspect
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from enum import Enum
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from beliefkit.framework.arrays import Flags, Floats
 from beliefkit.framework.criterion import Criterion
 from beliefkit.framework.errors import ModelError
+from beliefkit.framework.labels import Space
 from beliefkit.framework.report import Report
 from beliefkit.framework.tabular import Tabular
 
@@ -24,15 +26,39 @@ NOTHING: Any = _Nothing.NOTHING
 """An argument that was left out. `None` cannot serve, since it may be a label."""
 
 
-class Run(Protocol):
-    def act(self, seen: Any = ..., /) -> Any:
-        """The next action, given the state (MDP) or the last step's observation (POMDP)."""
+MAX_CELLS = 50_000_000  # in a policy's table
+_MOST_CELLS_SHOWN = 200_000  # a notebook shows a policy's table only if that is quick to make
+
+
+def is_given(label: Any, space: Space) -> bool:
+    """Whether an optional label was passed. `None` counts as left out, unless it is a label."""
+    return label is not NOTHING and (label is not None or None in space.positions)
 
 
 class Policy(Protocol):
     """Anything whose `start()` gives an object with `act()`."""
 
     def start(self) -> Any: ...
+
+
+class PolicyRun:
+    """A run of any policy, ours or a user's, begun when this is made."""
+
+    def __init__(self, policy: Policy) -> None:
+        run = policy.start()
+        act = getattr(policy if run is None else run, "act", None)
+        if not callable(act):
+            raise ModelError(f"a policy's start() must give an object with act(), not {run!r}")
+        self._act = act
+        self.takes_rewards = "reward" in inspect.signature(act).parameters
+
+    def ask(self, seen: Any, reward: float | None) -> Any:
+        """The next action. At first there is no reward, and a POMDP has shown `NOTHING`."""
+        if seen is NOTHING:
+            return self._act()
+        if self.takes_rewards and reward is not None:
+            return self._act(seen, reward=reward)
+        return self._act(seen)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -50,9 +76,22 @@ class TabularPolicy(ABC):
     def decide(self, where: Any, stage: int | None = None) -> Any:
         """The action in a state (MDP) or at a belief (POMDP)."""
 
-    @abstractmethod
     def table(self) -> Report:
         """Rows for a person or a DataFrame."""
+        if self._cells() > MAX_CELLS:
+            raise ModelError(
+                f"this policy's table would have {self._cells():,} cells, and the limit is "
+                f"{MAX_CELLS:,}; ask the solution for the action() that you need"
+            )
+        columns = self._columns()
+        return Report(list(columns), zip(*columns.values(), strict=True))
+
+    @abstractmethod
+    def _columns(self) -> dict[str, Any]: ...
+
+    @abstractmethod
+    def _cells(self) -> int:
+        """About how many the table has."""
 
     @abstractmethod
     def graph(self) -> "networkx.MultiDiGraph":
@@ -76,5 +115,5 @@ class TabularPolicy(ABC):
     def __repr__(self) -> str:
         return f"<{type(self).__name__} for {self.model.name}, {self.criterion}>"
 
-    def _repr_html_(self) -> str:
-        return self.table()._repr_html_()
+    def _repr_html_(self) -> str | None:
+        return self.table()._repr_html_() if self._cells() <= _MOST_CELLS_SHOWN else None

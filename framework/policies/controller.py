@@ -78,7 +78,7 @@ def _from_states(policy: MarkovPolicy, model: Tabular) -> Controller:
 
 def _from_graph(policy: GraphPolicy, model: Tabular) -> Controller:
     lost = len(policy.action)  # one more node, with no action
-    choices = Rows(np.arange(lost + 1, dtype=np.int32), policy.action, np.ones(lost))
+    choices = Rows.certain(policy.action)
     successor = np.pad(policy.successor, ((0, 1), (0, 1)), constant_values=-1)
     successor = successor[:, _positions(model.observations, policy.model.observations)]
     return Controller(

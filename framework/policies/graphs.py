@@ -55,18 +55,17 @@ def state_graph(policy: MarkovPolicy) -> networkx.MultiDiGraph:
     for stage, state in pending:
         node = name(stage, state)
         graph.add_node(node, state=model.states[state], action=None)
-        graph.nodes[node].update({"stage": stage} if horizon else {})
+        if horizon:
+            graph.nodes[node]["stage"] = stage
         if stage == horizon or model.terminal[state]:
             continue
         table, row = model.table(stage), stage * len(model.states) + state
         entries = slice(choices.first[row], choices.first[row + 1])
-        first = table.first_pair[state]
-        allowed = table.action[first : table.first_pair[state + 1]]
         for chance, action in sorted(
             zip(choices.weight[entries], choices.column[entries], strict=True)
         ):
             graph.nodes[node]["action"] = label = model.actions[action]
-            pair = first + allowed.searchsorted(action)
+            pair = table.pair(state, action)
             for entry in range(table.transition.first[pair], table.transition.first[pair + 1]):
                 onward = (stage + 1 if horizon else 0, int(table.transition.column[entry]))
                 probability = float(chance * table.transition.weight[entry])

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from beliefkit.framework.arrays import Floats, Indices, Rows
-from beliefkit.framework.policies.base import NOTHING, TabularPolicy
-from beliefkit.framework.report import Report
+from beliefkit.framework.policies.base import NOTHING, TabularPolicy, is_given
 
 if TYPE_CHECKING:
     import networkx
@@ -34,7 +33,10 @@ class MarkovPolicy(TabularPolicy):
     def _random(self, seed: int | None) -> Any:
         return None
 
-    def table(self) -> Report:
+    def _cells(self) -> int:
+        return 3 * (self.criterion.horizon or 1) * len(self.model.states)
+
+    def _columns(self) -> dict[str, Any]:
         model, choices = self.model, self.choices()
         layer, state = np.divmod(choices.owners(), len(model.states))
         shown = ~model.terminal[state]
@@ -50,7 +52,7 @@ class MarkovPolicy(TabularPolicy):
             del columns["stage"]
         if isinstance(self, StatePolicy):
             del columns["probability"]
-        return Report(list(columns), zip(*columns.values(), strict=True))
+        return columns
 
     def graph(self) -> "networkx.MultiDiGraph":
         from beliefkit.framework.policies.graphs import state_graph
@@ -65,9 +67,7 @@ class StatePolicy(MarkovPolicy):
     choice: Indices  # [layer, state] -> action
 
     def choices(self) -> Rows:
-        size = self.choice.size
-        actions = np.ascontiguousarray(self.choice, np.int32).ravel()
-        return Rows(np.arange(size + 1, dtype=np.int32), actions, np.ones(size))
+        return Rows.certain(self.choice.ravel())
 
     def pick(self, layer: int, state: int, random: Any) -> int:
         return self.choice.item(layer, state)
@@ -101,7 +101,7 @@ class StateRun:
         policy, layer = self._policy, self._layer
         model, horizon = policy.model, policy.criterion.horizon
         position = model.states.position(state)
-        if taken is not NOTHING:
+        if is_given(taken, model.actions):
             model.actions.position(taken)
         if horizon is not None:
             if layer == horizon:

@@ -10,8 +10,7 @@ from beliefkit.framework.arrays import Floats, Indices, owners
 from beliefkit.framework.belief import Belief, belief_vector, filtered
 from beliefkit.framework.errors import ModelError
 from beliefkit.framework.labels import text
-from beliefkit.framework.policies.base import NOTHING, TabularPolicy
-from beliefkit.framework.report import Report
+from beliefkit.framework.policies.base import NOTHING, TabularPolicy, is_given
 
 if TYPE_CHECKING:
     import networkx
@@ -32,14 +31,13 @@ class VectorPolicy(TabularPolicy):
 
     def best_node(self, belief: Floats, layer: int) -> int:
         self.require_explored(belief, layer)
-        first, end = int(self.first_node[layer]), int(self.first_node[layer + 1])
+        first, end = self.first_node[layer : layer + 2].tolist()
         vectors = self.alpha_vectors[first:end]
-        if not belief.all():
-            held = np.flatnonzero(belief)
+        if len(held := belief.nonzero()[0]) < len(belief):
             vectors, belief = vectors[:, held], belief[held]
-        values = vectors @ belief
+        values = vectors.dot(belief)
         best = values.argmax()
-        tied = np.flatnonzero(values >= values[best] - _TIE * (np.abs(vectors[best]) @ belief))
+        (tied,) = (values >= values[best] - _TIE * np.abs(vectors[best]).dot(belief)).nonzero()
         return first + int(tied[self.action[first + tied].argmin()] if len(tied) > 1 else best)
 
     @cached_property
@@ -53,9 +51,8 @@ class VectorPolicy(TabularPolicy):
         node = self.best_node(belief_vector(self.model, where), self.criterion.layer(stage))
         return self.model.actions[self.action[node]]
 
-    def table(self) -> Report:
-        columns = self._columns()
-        return Report(list(columns), zip(*columns.values(), strict=True))
+    def _cells(self) -> int:
+        return self.alpha_vectors.size
 
     def _columns(self) -> dict[str, Any]:
         stage = {"stage": owners(self.first_node).tolist()} if self.criterion.horizon else {}
@@ -121,7 +118,7 @@ class BeliefRun:
         policy = self._policy
         model = policy.model
         if not self._waiting:
-            if observation is not NOTHING or taken is not NOTHING:
+            if is_given(observation, model.observations) or is_given(taken, model.actions):
                 raise ModelError("the first act() of a run has nothing to report: call it bare")
             self._waiting = True
             return model.actions[policy.action.item(self._node)]
@@ -132,7 +129,7 @@ class BeliefRun:
             raise policy.over_error()
         seen = model.observations.position(observation)
         advised = policy.action.item(self._node)
-        action = advised if taken is NOTHING else model.actions.position(taken)
+        action = model.actions.position(taken) if is_given(taken, model.actions) else advised
         if self._edges is not None and action == advised:
             self._node = self._edges.item(self._node, seen)
             self._unfiltered += (action, seen)

@@ -10,6 +10,7 @@ from beliefkit.cli import options
 from beliefkit.cli.sources import find_model
 from beliefkit.cli.terminal import aligned, as_json, note
 from beliefkit.framework.files.writing import write
+from beliefkit.framework.labels import counted
 from beliefkit.learners.registry import learner_class, learner_names
 from beliefkit.solvers.registry import methods
 
@@ -28,7 +29,7 @@ def check(
         facts = [{"fault": f.fault, "law": f.law, "message": f.message} for f in found]
         words = as_json({"model": model, "ok": not faults, "findings": facts})
     else:
-        verdict = f"{faults} fault{'s' * (faults > 1)}" if faults else "no faults"
+        verdict = counted(faults, "fault") if faults else "no faults"
         words = "\n".join([*map(str, found), f"{model}: {verdict}"])
     return words, FAULTS_FOUND if faults else 0
 

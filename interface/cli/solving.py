@@ -10,7 +10,7 @@ import beliefkit
 from beliefkit.cli import options
 from beliefkit.cli.sources import find_model
 from beliefkit.cli.terminal import aligned, as_json, note, progress_line
-from beliefkit.framework.criterion import valid_count
+from beliefkit.framework.simulation import valid_episodes
 from beliefkit.framework.tabular import Model, own_criterion
 from beliefkit.solvers.solution import Solution
 from beliefkit.solvers.solve import flag_gap, pose
@@ -65,7 +65,7 @@ def simulate(
 ) -> str:
     """Solve a model, then play its policy and report the returns."""
     options.check_outputs(plot)
-    valid_count(episodes, "episodes")
+    valid_episodes(episodes)
     source = find_model(model, settings)
     if load is None:
         solution = _solved(source, horizon, discount, average, method, tolerance, time_limit)

@@ -70,12 +70,7 @@ def plain_messages(command: Callable[..., str | tuple[str, int]]) -> Callable[..
 def _cause(error: Exception) -> str | None:
     """What to tell the user, or None if the fault is ours."""
     if isinstance(error, ValidationError):
-        faults = (
-            f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}"
-            + f" (given {fault['input']!r})" * (fault["type"] != "missing")
-            for fault in error.errors()
-        )
-        return f"{error.title}: {'; '.join(faults)}"
+        return f"{error.title}: {'; '.join(map(_field_fault, error.errors()))}"
     if isinstance(error, ModelError | ModuleNotFoundError | SyntaxError):
         return str(error)
     if isinstance(error, OSError):
@@ -89,6 +84,13 @@ def _cause(error: Exception) -> str | None:
     return "; ".join(
         [f"{where}: {type(error).__name__}: {error}", *getattr(error, "__notes__", ())]
     )
+
+
+def _field_fault(fault: Any) -> str:
+    if not fault["loc"]:  # from a validator of the whole model
+        return str(fault["msg"])
+    given = "" if fault["type"] == "missing" else f" (given {fault['input']!r})"
+    return f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}{given}"
 
 
 def _harmless(words: str) -> str:

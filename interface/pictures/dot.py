@@ -14,7 +14,7 @@ def to_dot(subject: Solution | TabularPolicy) -> str:
     graph = captioned_graph(subject)
     lines = ["digraph policy {", "  rankdir=LR;", "  node [shape=box, style=rounded];"]
     for node, facts in graph.nodes(data=True):
-        border = ", peripheries=2" * facts["start"]
+        border = ", peripheries=2" if facts["start"] else ""
         lines.append(f"  {node} [label={_quoted(facts['caption'])}{border}];")
     for source, target, caption in graph.edges(data="caption"):
         lines.append(f"  {source} -> {target} [label={_quoted(caption)}];")

@@ -34,7 +34,7 @@ def policy_graph(ax: Axes, policy: TabularPolicy, stage: int) -> None:
     ax.set_title(f"Policy graph of {caption(policy.model.name)}; the start is shaded")
 
     def write(at: complex, lines: list[str], size: int, box: dict[str, object]) -> None:
-        words = "\n".join(map(caption, lines[:3] + ["…"] * (len(lines) > 3)))
+        words = "\n".join(map(caption, lines if len(lines) <= 3 else [*lines[:3], "…"]))
         ax.text(at.real, at.imag, words, size=size, ha="center", va="center", bbox=box)
 
     for node, facts in graph.nodes(data=True):

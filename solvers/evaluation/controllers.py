@@ -1,18 +1,22 @@
 """Exact evaluation of a finite-state controller, as a Markov chain on node * states + state."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from beliefkit.framework.arrays import Floats, Rows, SparseMatrix, owners
+from beliefkit.framework.arrays import Flags, Floats, Indices, Rows, SparseMatrix
 from beliefkit.framework.criterion import Criterion
 from beliefkit.framework.errors import ModelError
+from beliefkit.framework.kernels import kernel
 from beliefkit.framework.labels import listing
 from beliefkit.framework.policies.controller import Controller, no_action_error
 from beliefkit.framework.tabular import Tabular
+from beliefkit.framework.world import find_pair
 from beliefkit.solvers.mdp.chains import chain_values
+
+_NO_EMISSION = Rows.certain([])
 
 
 def controller_value(model: Tabular, machine: Controller, criterion: Criterion) -> float:
@@ -31,12 +35,12 @@ class _Chain:
         places, mass = self._start()
         total = 0.0
         for stage in range(horizon):
-            reward, moves = self._step(places, stage)
+            reward, counts, target, chance = _moves(self._dynamics(stage), self.machine, places)
             self._require_actions(places, reward)
             total += discount**stage * float(mass @ reward)
-            lowest = moves.indices.min()
-            flow: Any = np.bincount(moves.indices - lowest, moves.data * mass[owners(moves.indptr)])
-            held = np.flatnonzero(flow)
+            lowest = target.min()
+            flow: Any = np.bincount(target - lowest, chance * mass.repeat(counts))
+            (held,) = flow.nonzero()
             places, mass = held + lowest, flow[held]
         final = mass @ self.model.final_reward[places % len(self.model.states)]
         return float(total + discount**horizon * final)
@@ -69,9 +73,11 @@ class _Chain:
         parts: list[Any] = []
         while len(frontier):
             seen[frontier] = True
-            reward, moves = self._step(frontier, 0)
+            reward, counts, target, chance = _moves(self._dynamics(0), self.machine, frontier)
+            first = np.append(0, counts.cumsum())
+            moves = sparse.csr_array((chance, target, first), shape=(len(frontier), len(seen)))
             parts.append((frontier, reward, moves))
-            frontier = np.unique(moves.indices[~seen[moves.indices]])
+            frontier = np.unique(target[~seen[target]])
         places, reward = (np.concatenate([part[i] for part in parts]) for i in (0, 1))
         order = places.argsort()
         places, reward = places[order], reward[order]
@@ -82,36 +88,71 @@ class _Chain:
             return places, reward, links
         return places[reached], reward[reached], links[reached][:, reached]
 
-    def _step(self, places: Any, stage: int) -> tuple[Floats, SparseMatrix]:
-        """From each place, the reward (NaN if there is no allowed action) and the next place."""
-        model, machine, table = self.model, self.machine, self.model.table(stage)
-        states = len(model.states)
-        node, state = np.divmod(places, states)
-        chosen = machine.choices.matrix(len(model.actions) + 1)[places if machine.stride else node]
-        owner = owners(chosen.indptr)
-        pair = table.pairs(state[owner], chosen.indices)
-        reward = np.bincount(owner, chosen.data * table.reward[pair], len(places)).astype(float)
-        reward[owner[pair < 0]] = reward[np.diff(chosen.indptr) == 0] = np.nan
-        reward[model.terminal[state]] = 0
-
-        moves = table.transition.matrix(states)[pair]
-        moves.data[np.repeat((pair < 0) | model.terminal[state[owner]], np.diff(moves.indptr))] = 0
-        option = owners(moves.indptr)
-        first, column = moves.indptr[chosen.indptr], moves.indices
-        chance, source, signal = moves.data * chosen.data[option], node[owner][option], 0
-        if table.emission is not None:
-            rows = table.action[pair][option] * states + column
-            signals = table.emission.matrix(len(model.observations))[rows]
-            move = owners(signals.indptr)
-            first, column, source = signals.indptr[first], column[move], source[move]
-            chance, signal = chance[move] * signals.data, signals.indices
-        target = machine.successor[source, signal].astype(np.int64) * states + column
-        shape = (len(places), len(machine.successor) * states)
-        onward = sparse.csr_array((chance, target, first), shape=shape)
-        if (stays := model.terminal[state] | np.isnan(reward)).any():
-            onward += sparse.csr_array((stays * 1.0, places, np.arange(len(places) + 1)), shape)
-        return reward, onward
+    def _dynamics(self, stage: int) -> "_Dynamics":
+        table = self.model.table(stage)
+        return _Dynamics(
+            table.first_pair,
+            table.action,
+            table.reward,
+            table.transition,
+            table.emission or _NO_EMISSION,
+            self.model.terminal,
+        )
 
     def _require_actions(self, places: Any, reward: Floats) -> None:
         if (stuck := np.isnan(reward)).any():
             raise no_action_error(self.model, int(places[stuck.argmax()]) % len(self.model.states))
+
+
+class _Dynamics(NamedTuple):
+    """One stage's table, in a form that a kernel takes."""
+
+    first_pair: Indices
+    action: Indices
+    reward: Floats
+    transition: Rows
+    emission: Rows  # empty for an MDP
+    terminal: Flags
+
+
+@kernel
+def _moves(table: _Dynamics, machine: Controller, places: Any) -> tuple[Floats, Any, Any, Floats]:
+    """For each place its reward and its number of moves; then each move's target and chance.
+
+    Where the controller has no allowed action, the reward is NaN.
+    """
+    states, choices = len(table.terminal), machine.choices
+    transition, emission = table.transition, table.emission
+    reward, counts = np.zeros(len(places)), np.zeros(len(places), np.int64)
+    target, chance = [], []
+    for i in range(len(places)):
+        node, state = places[i] // states, places[i] % states
+        row, before = places[i] if machine.stride else node, len(target)
+        if table.terminal[state]:
+            target.append(places[i])
+            chance.append(1.0)
+            counts[i] = 1
+            continue
+        if choices.first[row] == choices.first[row + 1]:
+            reward[i] = np.nan
+        for option in range(choices.first[row], choices.first[row + 1]):
+            action = choices.column[option]
+            pair = find_pair(table.first_pair, table.action, state, action)
+            if pair < 0:
+                reward[i] = np.nan
+                break
+            reward[i] += choices.weight[option] * table.reward[pair]
+            for move in range(transition.first[pair], transition.first[pair + 1]):
+                following = transition.column[move]
+                weight = choices.weight[option] * transition.weight[move]
+                if machine.stride:
+                    target.append(machine.successor[node, 0] * states + following)
+                    chance.append(weight)
+                    continue
+                arrival = action * states + following
+                for signal in range(emission.first[arrival], emission.first[arrival + 1]):
+                    onward = machine.successor[node, emission.column[signal]]
+                    target.append(onward * states + following)
+                    chance.append(weight * emission.weight[signal])
+        counts[i] = len(target) - before
+    return reward, counts, np.array(target), np.array(chance)

@@ -2,13 +2,15 @@
 
 import warnings
 
-from beliefkit.framework.errors import ApproximationWarning
+from beliefkit.framework.errors import ApproximationWarning, ModelError
 from beliefkit.framework.policies.base import Policy
 from beliefkit.framework.policies.controller import controller, setting
 from beliefkit.framework.simulation import sampled
 from beliefkit.framework.tabular import Model
 from beliefkit.solvers.evaluation.controllers import controller_value
 from beliefkit.solvers.evaluation.questioning import as_state_policy, history_value
+
+MAX_STAGES = 10_000_000
 
 
 def evaluate(
@@ -26,19 +28,26 @@ def evaluate(
     Otherwise the value is simulated, and a warning gives its standard error.
     """
     tabular, criterion = setting(model, policy, horizon, discount, average)
+    if (criterion.horizon or 0) > MAX_STAGES:
+        raise ModelError(
+            f"evaluating {criterion.horizon:,} stages one by one is past the limit of "
+            f"{MAX_STAGES:,}; use a discount or average reward instead"
+        )
     if (machine := controller(policy, tabular)) is not None:
         return controller_value(tabular, machine, criterion)
 
-    length = sampled(tabular, policy, criterion, 2).steps.mean() + 1
-    episodes = int(min(max(20_000 / length, 2), 1000))
-    watched = sampled(tabular, policy, criterion, episodes).episodes
+    trial = sampled(tabular, policy, criterion, 2)
+    episodes = int(min(max(20_000 / (trial.steps.mean() + 1), 2), 1000))
+    watched = list(
+        (trial if episodes == 2 else sampled(tabular, policy, criterion, episodes)).episodes
+    )
     if (value := history_value(tabular, policy, criterion, watched)) is not None:
         return value
     if tabular.kind == "mdp" and (table := as_state_policy(tabular, policy, criterion, watched)):
         return evaluate(tabular, table)
 
     sample = sampled(tabular, policy, criterion, 10 * episodes)
-    unfinished = f", {sample.cut_short:,} of them cut short" * bool(sample.cut_short)
+    unfinished = f", {sample.cut_short:,} of them cut short" if sample.cut_short else ""
     warnings.warn(
         f"this policy cannot be evaluated exactly: {sample.mean:.6g}, with standard error "
         f"{sample.standard_error:.2g}, is the mean of {10 * episodes:,} episodes{unfinished}",

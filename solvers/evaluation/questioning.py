@@ -1,24 +1,32 @@
 """Exact evaluation of a policy that is Python code, by asking it what it would do."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from heapq import heappop, heappush
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from beliefkit.framework.arrays import Floats
 from beliefkit.framework.criterion import Criterion
 from beliefkit.framework.episode import Episode
-from beliefkit.framework.policies.base import Policy
+from beliefkit.framework.policies.base import NOTHING, Policy, PolicyRun
 from beliefkit.framework.policies.controller import no_action_error
 from beliefkit.framework.policies.states import StatePolicy
-from beliefkit.framework.simulation import wants_rewards
 from beliefkit.framework.tabular import Tabular
 
 _MOST_HISTORIES = 20_000
 _MOST_QUESTIONS = 2_000_000
+_MOST_DECISIONS = 100_000_000  # stages × states
 
-# What the policy saw at each decision, as `act`'s arguments and the reward just paid.
-_History = tuple[tuple[tuple[Any, ...], float | None], ...]
+
+class _News(NamedTuple):
+    """What a policy is told before a decision."""
+
+    seen: Any
+    reward: float | None = None
+
+
+_History: TypeAlias = tuple[_News, ...]
+_Place: TypeAlias = tuple[int, int]  # layer, state
 
 
 def history_value(
@@ -29,7 +37,7 @@ def history_value(
         return None
     if any(_answers(policy, _history_of(episode)) != episode.actions for episode in sample):
         return None
-    told = wants_rewards(policy.start())
+    told = PolicyRun(policy).takes_rewards
     level = list(_openings(model))
     total, asked = 0.0, 0
     for stage in range(criterion.horizon):
@@ -39,16 +47,16 @@ def history_value(
         for history, masses in level:
             action = model.actions.position(_answers(policy, history)[-1])
             for state, mass in masses.items():
-                pair = _pair(model, stage, state, action)
+                if (pair := table.pair(state, action)) < 0:
+                    raise no_action_error(model, state)
                 total += weight * mass * table.reward[pair]
                 for following, seen, reward, chance in _outcomes(model, stage, pair):
                     if last:
                         final = criterion.discount * model.final_reward[following]
                         total += weight * mass * chance * final
                     elif not model.terminal[following]:
-                        held = onward.setdefault(
-                            (*history, ((seen,), reward if told else None)), {}
-                        )
+                        news = _News(seen, reward if told else None)
+                        held = onward.setdefault((*history, news), {})
                         held[following] = held.get(following, 0.0) + mass * chance
             asked += len(history)
             if len(onward) > _MOST_HISTORIES or asked > _MOST_QUESTIONS:
@@ -62,68 +70,86 @@ def as_state_policy(
 ) -> StatePolicy | None:
     """The table of an MDP policy, if in every sampled step it acted on stage and state alone."""
     layers = criterion.horizon or 1
-    choice = np.zeros((layers, len(model.states)), np.int32)
-    pending = [(0, state, history) for history, masses in _openings(model) for state in masses]
-    reached = {(0, state) for _, state, _ in pending}
-    asked = 0
-    for layer, state, history in pending:
-        choice[layer, state] = action = model.actions.position(_answers(policy, history)[-1])
-        if (asked := asked + len(history)) > _MOST_QUESTIONS:
-            return None
-        try:
-            pair = _pair(model, layer, state, action)
-        except ValueError:
-            return None
-        next_layer, past = (layer + 1, history) if criterion.horizon else (0, ())
-        for following, seen, reward, _ in _outcomes(model, layer, pair):
-            fresh = next_layer < layers and (next_layer, following) not in reached
-            if fresh and not model.terminal[following]:
-                reached.add((next_layer, following))
-                pending.append(
-                    (next_layer, following, (*past, ((seen,), reward if past else None)))
-                )
+    if layers * len(model.states) > _MOST_DECISIONS:
+        return None
+    if (decisions := _decisions(model, policy, criterion.horizon)) is None:
+        return None
     for episode in sample:
         for stage, (label, taken) in enumerate(
             zip(episode.states or (), episode.actions, strict=False)
         ):
             place = (stage if criterion.horizon else 0, model.states.position(label))
-            if place not in reached or model.actions[choice[place]] != taken:
+            if decisions.get(place) != model.actions.position(taken):
                 return None
+    choice = np.zeros((layers, len(model.states)), np.int32)
+    for place, action in decisions.items():
+        choice[place] = action
     return StatePolicy(model, criterion, choice)
 
 
+def _decisions(model: Tabular, policy: Policy, horizon: int | None) -> dict[_Place, int] | None:
+    """The action at each place that the policy can reach, after one history that leads there.
+
+    Replaying histories is the cost, so each run goes on for as long as it finds new places.
+    """
+    arrivals: dict[_Place, tuple[_Place | None, _News]] = {
+        (0, state): (None, news) for (news,), masses in _openings(model) for state in masses
+    }
+    pending, decisions, asked = sorted(arrivals), dict[_Place, int](), 0
+    while pending:
+        if (place := heappop(pending)) in decisions:
+            continue
+        *past, news = _route(arrivals, place) if horizon else [_News(model.states[place[1]])]
+        run = PolicyRun(policy)
+        for earlier in past:
+            run.ask(*earlier)
+        asked += len(past)
+        while place not in decisions:
+            layer, state = here = place
+            decisions[here] = model.actions.position(run.ask(*news))
+            pair, asked = model.table(layer).pair(state, decisions[here]), asked + 1
+            if pair < 0 or asked > _MOST_QUESTIONS:
+                return None
+            if layer + 1 == horizon:
+                break
+            for following, seen, reward, _ in _outcomes(model, layer, pair):
+                onward = (layer + 1 if horizon else 0, following)
+                if model.terminal[following] or onward in decisions:
+                    continue
+                place, news = onward, _News(seen, reward)
+                if onward not in arrivals:
+                    arrivals[onward] = (here, news)
+                    heappush(pending, onward)
+    return decisions
+
+
+def _route(arrivals: dict[_Place, tuple[_Place | None, _News]], end: _Place) -> list[_News]:
+    route = []
+    place: _Place | None = end
+    while place is not None:
+        place, news = arrivals[place]
+        route.append(news)
+    return route[::-1]
+
+
 def _openings(model: Tabular) -> Iterator[tuple[_History, dict[int, float]]]:
-    live: Floats = model.start * ~model.terminal
-    masses = {state: live[state] for state in np.flatnonzero(live).tolist()}
+    """Each history of a first decision, with the probability of each state that it leaves open."""
+    live = np.flatnonzero(model.start * ~model.terminal).tolist()
     if model.kind == "mdp":
-        yield from (((((model.states[s],), None),), {s: mass}) for s, mass in masses.items())
-    elif masses:
-        yield (((), None),), masses
+        for state in live:
+            yield (_News(model.states[state]),), {state: model.start[state]}
+    elif live:
+        yield (_News(NOTHING),), {state: model.start[state] for state in live}
 
 
 def _history_of(episode: Episode) -> _History:
-    hidden = episode.observations is not None
-    seen = [(label,) for label in (episode.observations if hidden else episode.states) or ()]
-    steps = zip([()] * hidden + seen, [None, *(episode.rewards or ())], strict=True)
-    return tuple(steps)[:-1]
+    seen = episode.states if episode.observations is None else [NOTHING, *episode.observations]
+    return tuple(map(_News, seen or (), [None, *(episode.rewards or ())]))[:-1]
 
 
 def _answers(policy: Policy, history: _History) -> list[Any]:
-    run = policy.start()
-    told = wants_rewards(run)
-    return [
-        run.act(*seen, reward=reward) if told and reward is not None else run.act(*seen)
-        for seen, reward in history
-    ]
-
-
-def _pair(model: Tabular, stage: int, state: int, action: int) -> int:
-    table = model.table(stage)
-    first = int(table.first_pair[state])
-    allowed = table.action[first : table.first_pair[state + 1]].tolist()
-    if action not in allowed:
-        raise no_action_error(model, state)
-    return first + int(allowed.index(action))
+    run = PolicyRun(policy)
+    return [run.ask(seen, reward) for seen, reward in history]
 
 
 def _outcomes(model: Tabular, stage: int, pair: int) -> Iterator[tuple[int, Any, float, float]]:

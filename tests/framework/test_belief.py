@@ -17,6 +17,7 @@ def test_two_growls_on_the_left():
     assert belief[Side.LEFT] == pytest.approx(0.85**2 / (0.85**2 + 0.15**2))
     assert dict(start) == {Side.LEFT: 0.5, Side.RIGHT: 0.5}
     assert repr(belief) == "Belief(Side.LEFT: 0.9698, Side.RIGHT: 0.0302)"
+    assert (start.get(Side.LEFT), start.get("roof", 0)) == (0.5, 0)
     assert pickle.loads(pickle.dumps(belief)) == belief
 
 

@@ -21,7 +21,12 @@ def test_defaults():
 
 @pytest.mark.parametrize(
     "moves",
-    [MOVES.tolist(), list(map(sparse.csr_matrix, MOVES)), list(map(sparse.coo_array, MOVES))],
+    [
+        MOVES.tolist(),
+        list(map(sparse.csr_matrix, MOVES)),
+        list(map(sparse.coo_array, MOVES)),
+        np.array(list(map(sparse.csr_matrix, MOVES)), object),
+    ],
 )
 def test_rows_are_by_state_and_then_by_action(moves):
     table = bk.TabularMDP(moves, REWARD).table()
@@ -46,6 +51,27 @@ def test_single_precision_is_allowed_its_own_rounding():
     thirds = np.full((1, 3, 3), 1 / 3, np.float32)
     model = bk.TabularMDP(thirds, np.zeros((3, 1)))
     assert np.allclose(model.dense().transition, 1 / 3, rtol=1e-15, atol=0)
+    start = dict(enumerate(np.float32([0.1, 0.9])))
+    assert bk.TabularMDP(MOVES, REWARD, start=start).start.sum() == pytest.approx(1, abs=1e-15)
+
+
+@pytest.mark.parametrize(
+    ("terminal", "flags"),
+    [
+        ({0: True, 1: False}, [True, False]),
+        ({0, 1}, [True, True]),
+        ([0], [True, False]),
+        ([0, 1], [False, True]),
+    ],
+)
+def test_terminal_states_are_given_by_flag_or_by_label(terminal, flags):
+    assert bk.TabularMDP(MOVES, REWARD, terminal=terminal).terminal.tolist() == flags
+
+
+def test_a_huge_model_is_not_spelled_out():
+    model = bk.TabularMDP([sparse.eye_array(50_000)], np.zeros((50_000, 1)))
+    with pytest.raises(bk.ModelError, match="2,500,000,000 numbers"):
+        model.dense()
 
 
 def test_transition_rewards_are_averaged_and_kept():
@@ -96,6 +122,12 @@ def test_dense_gives_the_constructor_its_arguments_back(model):
         ({"final_reward": [0, np.nan]}, "'high' is nan"),
         ({"states": ["low"]}, "1 states are named"),
         ({"states": ["low", "low"]}, "twice"),
+        ({"states": {"low", "high"}}, "in the arrays' order"),
+        ({"actions": 2}, "list of labels"),
+        ({"terminal": "high"}, "a list of states"),
+        ({"allowed": [[1, np.nan], [1, 1]]}, "True or False, not nan"),
+        ({"reward": REWARD * 4e307, "transition_reward": MOVES * 1.7e308}, "must be finite"),
+        ({"horizon": 10**30}, "the limit is 2,147,483,647"),
         ({"discount": 1.5}, "discount"),
         ({"horizon": 0}, "horizon"),
         ({"emission": MOVES / 2}, "emission after action 'wait' in state 'low'"),

@@ -181,3 +181,8 @@ TWO = [Jumps(size=1), Jumps(size=2)]
 def test_a_bad_family_is_refused(make, words):
     with pytest.raises(bk.ModelError, match=words):
         make()
+
+
+def test_a_product_past_the_limit_is_refused():
+    with pytest.raises(bk.ModelError, match="1,000,000 candidates"):
+        bk.Family.over(MachineRepair(), stay=[0.5] * 1000, p=[0.5] * 1000)

@@ -3,7 +3,7 @@ import pytest
 
 import beliefkit as bk
 from beliefkit.framework.criterion import Criterion
-from beliefkit.framework.policies.states import RandomisedPolicy
+from beliefkit.framework.policies.states import RandomisedPolicy, StatePolicy
 from beliefkit.models import MachineRepair, Tiger
 from beliefkit.models.tiger import Side
 
@@ -39,6 +39,22 @@ def test_a_run_replans_when_its_advice_was_not_followed(tiger):
     run.act(), run.act(Side.LEFT)
     assert run.act(Side.LEFT, taken="left") == "listen"
     assert run.belief[Side.LEFT] == pytest.approx(0.5)
+
+
+def test_none_stands_for_nothing_unless_it_is_a_label(tiger):
+    run = tiger.policy.start()
+    assert [run.act(seen, taken=None) for seen in (None, Side.LEFT, Side.LEFT)][-1] == "right"
+    blind = bk.TabularPOMDP([[[1]]], [[1]], emission=[[[1]]], observations=[None], horizon=2)
+    with pytest.raises(bk.ModelError, match="nothing to report"):
+        bk.solve(blind).policy.start().act(None)
+
+
+def test_a_huge_policy_is_not_tabulated():
+    choice = np.broadcast_to(np.int32(0), (10**8, 4))
+    policy = StatePolicy(MachineRepair().compile(), Criterion(10**8), choice)
+    assert policy._repr_html_() is None
+    with pytest.raises(bk.ModelError, match="the limit is 50,000,000"):
+        policy.table()
 
 
 def test_a_run_can_join_late(tiger):

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -43,6 +45,31 @@ def test_episodes_add_up_to_their_returns():
         assert np.dot(episode.rewards, 0.95 ** np.arange(5)) == pytest.approx(total)
 
 
+@pytest.mark.parametrize("wrap", [lambda policy: policy, Wrapped])
+def test_the_last_reward_holds_the_final_one_as_a_learner_expects_it(wrap):
+    stay = np.ones((1, 1, 1))
+    models = [bk.TabularMDP(stay, [[1]], final_reward=[f], horizon=2, discount=0.5) for f in (8, 0)]
+    played = bk.simulate(models[0], wrap(bk.solve(models[0]).policy), 1)
+    assert played.returns.tolist() == [1 + 0.5 + 0.25 * 8]
+    assert played.episodes[0].rewards == [1, 9]
+    agent = bk.learner("ps", bk.Family(models, observe_rewards=True), episodes=2)
+    agent.update(played.episodes[0])
+    assert agent.posterior.tolist() == [1, 0]
+
+
+def test_a_policy_may_be_its_own_run():
+    class Drift:
+        def start(self):
+            pass
+
+        def act(self, state):
+            return "left"
+
+    assert bk.simulate(RiverSwim(), Drift(), 1, horizon=2).returns.tolist() == [0.01]
+    with pytest.raises(bk.ModelError, match=r"an object with act\(\), not 3"):
+        bk.simulate(RiverSwim(), SimpleNamespace(start=lambda: 3))
+
+
 def test_the_seed_fixes_the_result():
     policy = bk.solve(MachineRepair()).policy
     first, again, other = (bk.simulate(MachineRepair(), policy, seed=s).returns for s in (1, 1, 2))
@@ -64,7 +91,8 @@ def test_an_episode_that_never_ends_is_flagged():
 
 
 @pytest.mark.parametrize(
-    "wrong", [{"episodes": 0}, {"max_steps": 1.5}, {"seed": -1}, {"horizon": 9}]
+    "wrong",
+    [{"episodes": 0}, {"max_steps": 1.5}, {"seed": -1}, {"horizon": 9}, {"episodes": 10**10}],
 )
 def test_bad_arguments_are_refused(wrong):
     with pytest.raises(bk.ModelError):

@@ -58,10 +58,10 @@ def test_a_state_rule_is_exact_without_a_horizon():
     assert bk.evaluate(RiverSwim(), swim, average=True) == pytest.approx(0.428622434, rel=1e-8)
 
 
-def test_a_rule_that_counts_stages_is_exact_over_a_long_horizon():
-    solution = bk.solve(RiverSwim(), horizon=60)
-    value = bk.evaluate(RiverSwim(), Wrapped(solution.policy), horizon=60)
-    assert value == pytest.approx(solution.value, rel=1e-12)
+def test_a_rule_that_counts_stages_is_exact_over_many_stages_and_states():
+    river = RiverSwim(length=60, horizon=365).compile()
+    solution = bk.solve(river)
+    assert bk.evaluate(river, Wrapped(solution.policy)) == pytest.approx(solution.value, rel=1e-12)
 
 
 def test_a_policy_with_memory_is_not_mistaken_for_a_state_rule():
@@ -98,3 +98,5 @@ def test_what_cannot_be_evaluated_is_explained():
         bk.evaluate(MachineRepair(), solution.policy, horizon=math.inf, discount=0.9)
     with pytest.raises(bk.ModelError, match="unbounded"):
         bk.evaluate(RiverSwim(), bk.solve(RiverSwim(), discount=0.9).policy, discount=1)
+    with pytest.raises(bk.ModelError, match="limit of 10,000,000"):
+        bk.evaluate(RiverSwim(), Rule(lambda _: "left"), horizon=10**9)

@@ -361,3 +361,49 @@ def test_parameters_are_known_frozen_and_checked_by_default():
     with pytest.raises(ValidationError):
         Greedy()
     assert Tiger(horizon=math.inf) == Tiger()
+
+
+class Idle(bk.MDP[int, int]):
+    size: int = 1
+    horizon: int = 2
+
+    def actions(self):
+        return range(self.size)
+
+    def initial(self):
+        return bk.Uniform(range(self.size))
+
+    def transition(self, state, action):
+        return state
+
+    def reward(self, state, action):
+        return 1
+
+
+@pytest.mark.parametrize(
+    ("methods", "fields", "words"),
+    [
+        ({"terminal": lambda _, s: bk.Bernoulli(0.1)}, {}, "state 0: a distribution is neither"),
+        ({"allowed": lambda _, s, a: bk.Bernoulli(0.1)}, {}, "action 0: a distribution is neither"),
+        ({"transition": lambda _, s, a: float("nan")}, {}, "gives nan"),
+        ({"transition": lambda _, s, a: bk.Bernoulli(0.5).map(bk.Poisson)}, {}, r"use then\(\)"),
+        ({"states": lambda _: 3}, {}, "must list the states, but gave 3"),
+        ({}, {"size": 20_000}, "20,000 states and 20,000 actions"),
+        ({"reward": lambda _, s, a, stage: 1}, {"horizon": 10**8}, "100,000,000 stages"),
+        ({"reward": lambda _, s, a, stage: 1}, {"size": 999, "horizon": 999}, "each of 999 stages"),
+    ],
+)
+def test_slips_and_hopeless_sizes_are_refused(methods, fields, words):
+    with pytest.raises(bk.ModelError, match=words):
+        type("Variant", (Idle,), {"__module__": __name__, **methods})(**fields).compile()
+
+
+@pytest.mark.parametrize("form", [dict, bk.Categorical])
+def test_single_precision_is_allowed_its_own_rounding(form):
+    class Coarse(Idle):
+        def transition(self, state, action):
+            return form(dict(enumerate(np.float32([0.1, 0.2, 0.7]))))
+
+    rows = Coarse().compile().dense().transition[0]
+    np.testing.assert_allclose(rows, [[0.1, 0.2, 0.7]] * 3, rtol=1e-6)
+    np.testing.assert_allclose(rows.sum(axis=1), 1, rtol=1e-15)
