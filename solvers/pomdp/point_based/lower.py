@@ -54,33 +54,24 @@ class LowerBound:
 
     def __init__(self, problem: Problem, dynamics: Dynamics) -> None:
         self.dynamics, self.clock = dynamics, problem.clock
-        self.blind = blind = blind_controller(problem, dynamics)
-        self.cells = cells = finest_cells(dynamics, problem.model.start, self.clock)
-        self.start, self.room = belief_row(problem.model.start), room_for_outcomes(dynamics)
+        self.actions, self.room = len(problem.model.actions), room_for_outcomes(dynamics)
+        self.start, self.blind = (
+            belief_row(problem.model.start),
+            blind_controller(problem, dynamics),
+        )
+        self.cells = finest_cells(dynamics, problem.model.start, self.clock)
         # The policy spells out every state of every vector, which takes time as well as memory.
         policy_bytes = min(MOST_POLICY_BYTES, 5e7 * (1 + self.clock.remaining()))
-        self.most_nodes = len(blind.cell) + int(
-            policy_bytes / (8 * dynamics.states + 12 * dynamics.observations)
-        )
-        self.node_bytes = 8 * cells.width + 4 * dynamics.observations + 8
+        self.most_nodes = policy_bytes / (8 * dynamics.states + 12 * dynamics.observations)
+        self.node_bytes = 8 * self.cells.width + 4 * dynamics.observations + 8
         self.most_beliefs = max(1, MOST_BYTES // 6 // self.node_bytes)
-        self.made, self._credit, self._wariness = 0, 0.0, 1.0
-        self._outgrown = False
-        self.actions = dynamics.reward.shape[1]
         # A run that never ends counts as a vast loss, so that backups can make it less likely.
         self.endless = -1e6 * np.abs(dynamics.reward).max()
-        self.generic = with_every_action(every_row(cells.uniform), self.actions)
-        self.witnesses = chosen(cells.uniform, self.generic[0])
-        value = (blind.vectors[: self.actions, self.start.column] @ self.start.weight).max()
-        self.plan = Plan(float(value), blind, np.zeros(0, np.int32))
-        first = self._blind_in_cells(blind)
-        self._begin_with(first)
-        edges = self._edges(cells.uniform, *self.generic)
-        # [cell * actions + action, observation]: for what a node's own witness cannot observe
-        self.fallback = np.where(
-            edges < 0, -1, edges - edges % self.actions + first.action[:, None]
-        )
-        self._begin_with(first._replace(successor=self.fallback))
+        self.made, self._unreviewed, self._outgrown = 0, 0, False
+        self._credit, self._wariness = 0.0, 1.0
+        blindly = self.blind.vectors[: self.actions, self.start.column] @ self.start.weight
+        self.plan = Plan(float(blindly.max()), self.blind, np.zeros(0, np.int32))
+        self._begin_blindly()
 
     @property
     def controller(self) -> Controller:
@@ -181,19 +172,23 @@ class LowerBound:
     def _begin_with(self, controller: Controller) -> None:
         finite = controller.vectors > -np.inf
         self.guessing = not finite.all()
-        vectors = np.where(finite, controller.vectors, self.endless)
+        vectors = controller.vectors
+        if self.guessing:
+            vectors = np.where(finite, vectors, self.endless)
         self._nodes = [Pile(array) for array in controller._replace(vectors=vectors)]
         self.active = np.arange(len(vectors), dtype=np.int32)
         self.shelf = shelved(self.cells, self.controller, self.active)
         self._tidy_size = len(vectors)
 
     def _prune(self, recent: Rows) -> None:
-        fallback = self._edges(self.cells.uniform, *self.generic)
+        fallback, self._unreviewed = self.fallback, self._unreviewed + len(recent.first)
+        if self._unreviewed > 2 * self.cells.size:  # a review costs a backup for each cell
+            fallback, self._unreviewed = self._edges(self.cells.uniform, *self._generic), 0
         beliefs = stacked([self.start, self.cells.uniform, self.witnesses, recent])
-        wanted = best_nodes(self.cells, self.shelf, beliefs, every_row(beliefs), self.clock.alarm())
+        wanted = self._best_among(beliefs, fallback)
         if self.clock.expired():
             return
-        kept = np.flatnonzero(np.isin(self.active, np.append(wanted[0], fallback)))
+        kept = np.flatnonzero(np.isin(self.active, wanted))
         self.active, self.witnesses = self.active[kept], chosen(self.witnesses, kept)
         self.fallback = fallback
         if len(self.controller.cell) > 2 * self._tidy_size:
@@ -209,10 +204,11 @@ class LowerBound:
         values = held @ self.start.weight
         value = float(values.max())
         if value >= self.plan.value:
-            for entries in (nodes, here[[values.argmax()]]):
-                if len(kept := reachable(controller, entries)) <= self.most_nodes:
-                    self.plan = Plan(value, controller, kept)
-                    break
+            kept = reachable(controller, nodes)
+            if len(kept) > self.most_nodes / 8:  # then only what the start needs
+                kept = reachable(controller, here[[values.argmax()]])
+            if len(kept) <= self.most_nodes:
+                self.plan = Plan(value, controller, kept)
         self._outgrown = value > self.plan.value
         return value
 
@@ -220,12 +216,25 @@ class LowerBound:
         choices, alarm = (beliefs, rows, actions), self.clock.alarm()
         return best_edges(self.dynamics, self.cells, self.shelf, *choices, self.room, alarm)
 
-    def _blind_in_cells(self, blind: Controller) -> Controller:
-        """Node `cell * actions + action`, as yet without edges."""
-        cell, action = self.generic
-        node, place = self.witnesses.owners(), self.witnesses.column
+    def _begin_blindly(self) -> None:
+        """With the blind nodes cut to size: node `cell * actions + action`."""
+        cells, actions = self.cells, self.actions
+        cell, action = self._generic = with_every_action(every_row(cells.uniform), actions)
+        place = cells.uniform.column
         layer, state = np.divmod(place, self.dynamics.states)
-        vectors = np.zeros((len(cell), self.cells.width))
-        source = layer * self.actions + action[node]
-        vectors[node, self.cells.slot[place]] = blind.vectors[source, state]
-        return Controller(cell, action, np.zeros((len(cell), 0), np.int32), vectors)
+        vectors = np.zeros((cells.size, actions, cells.width))
+        whole = self.blind.vectors.reshape(-1, actions, self.dynamics.states)
+        vectors[cells.cell[place], :, cells.slot[place]] = whole[layer, :, state]
+        successor = np.zeros((len(cell), self.dynamics.observations), np.int32)
+        self._begin_with(Controller(cell, action, successor, vectors.reshape(len(cell), -1)))
+        # [cell * actions + action, observation]: for what a node's own witness cannot observe
+        self.fallback = edges = self._edges(cells.uniform, cell, action)
+        successor[:] = np.where(edges < 0, -1, edges - edges % actions + action[:, None])
+        self.active = self._best_among(stacked([self.start, cells.uniform]), edges)
+        self.witnesses = chosen(cells.uniform, cell[self.active])
+        self.shelf = shelved(cells, self.controller, self.active)
+
+    def _best_among(self, beliefs: Rows, edges: Indices) -> Indices:
+        """The nodes that are best at any of the beliefs, and those that the edges lead to."""
+        best = best_nodes(self.cells, self.shelf, beliefs, every_row(beliefs), self.clock.alarm())
+        return np.union1d(best[0], edges[edges >= 0])

@@ -1,18 +1,30 @@
 """The belief points of the upper bound, the branches between them, and how both grow."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from beliefkit.framework.arrays import Floats, Indices, Rows, owners, starts
 from beliefkit.framework.kernels import in_parallel, thread_count
 from beliefkit.solvers.pomdp.cells import Cells
-from beliefkit.solvers.pomdp.dynamics import Dynamics, branches, chosen, every_row, foresight
+from beliefkit.solvers.pomdp.dynamics import (
+    Dynamics,
+    branches,
+    chosen,
+    every_row,
+    foresight,
+    room_for_outcomes,
+)
 from beliefkit.solvers.pomdp.informed import certainties
 from beliefkit.solvers.pomdp.point_based.backups import Shelf, best_nodes
-from beliefkit.solvers.pomdp.point_based.interpolation import Catalogue, catalogue, interpolate
+from beliefkit.solvers.pomdp.point_based.interpolation import interpolate
+from beliefkit.solvers.pomdp.point_based.packing import Catalogue, catalogue
 from beliefkit.solvers.pomdp.point_based.piles import Pile, RowPile
 from beliefkit.solvers.pomdp.point_based.relaxation import Relaxation, sweep
 from beliefkit.solvers.problem import Clock
 
+MOST_BYTES = 300_000_000
+BATCH_ENTRIES = 4_000_000
 BRANCHES_PER_THREAD = 200
 
 
@@ -40,6 +52,7 @@ class Points:
         self.using = Pile(np.zeros((0, self.actions), np.int32))
         self.root = int(self._add_points(self._add_branches(start, 1.0, -1, 0.0))[0])
         self._tidy_size = self.corners
+        self._most_outcomes = len(room_for_outcomes(dynamics).joint.column)
 
     def __len__(self) -> int:
         return len(self.origin.items) - self.corners
@@ -48,12 +61,16 @@ class Points:
     def bytes(self) -> int:
         """About how much memory has been added to that of the corners."""
         entries, per_point = (
-            len(self.mixtures.rows.column),
+            len(self.mixtures.rows.column) - self.corners,
             4 * self.cells.width + 48 * self.actions,
         )
         return (
             12 * entries + (32 + 12 * self.actions) * len(self.chance.items) + per_point * len(self)
         )
+
+    @property
+    def can_grow(self) -> bool:
+        return self.bytes <= MOST_BYTES and not self.clock.expired()
 
     def relaxation(self) -> Relaxation:
         piles = (self.values, self.origin, self.reward, self.span, self.chance, self.using)
@@ -77,37 +94,40 @@ class Points:
 
     def interpolate(self, known: Catalogue, ends: Indices) -> None:
         """Look for better mixtures for these branches."""
-        arrays, alarm = (
-            (self.cells, known, self.values.items, self.mixtures.rows),
-            self.clock.alarm(),
-        )
         patience = 0.2 / max(foresight(self.dynamics), 10)  # every step of a run may lose this part
 
         def improve(part: Indices) -> tuple[Indices, Rows]:
             beliefs, using, lower = (p.items[part] for p in (self.belief, self.using, self.lower))
-            return using, Rows(*interpolate(*arrays, beliefs, using, lower, patience, alarm))
+            arrays = (self.values.items, self.mixtures.rows, beliefs, using, lower)
+            return using, interpolate(self.cells, known, *arrays, patience, self.clock.alarm())
 
-        count = min(len(ends) // BRANCHES_PER_THREAD + 1, thread_count(), len(ends))
-        parts = [ends[i::count] for i in range(count)]
-        for part, (using, found) in zip(parts, in_parallel(improve, parts), strict=True):
-            using[using < 0] = self.mixtures.add(found)[~using[using < 0]]
-            self.using.items[part] = using
+        for batch in self._batches(ends, self.cells.width * self.actions, 1.5 * MOST_BYTES):
+            count = min(len(batch) // BRANCHES_PER_THREAD + 1, thread_count())
+            parts = [batch[i::count] for i in range(count)]
+            for part, (using, found) in zip(parts, in_parallel(improve, parts), strict=True):
+                using[using < 0] = self.mixtures.add(found)[~using[using < 0]]
+                self.using.items[part] = using
 
     def expand(self, known: Catalogue, shelf: Shelf, pairs: Indices) -> Indices:
-        """Give these pairs their branches, and return those."""
-        points, actions = np.divmod(pairs, self.actions)
-        rows = self.point_belief.items[points]
-        after = branches(self.dynamics, self.mixtures.rows, rows, actions)
-        first, chance = after.first + len(self.chance.items), self.dynamics.discount * after.chance
-        ends = self._add_branches(after.beliefs, chance, pairs[owners(after.first)], 0.0)
-        self.lower.items[ends] = self.lower_at(shelf, self.belief.items[ends])
-        self.reward.items[pairs] = after.reward
-        self.span.items[pairs, 0], self.span.items[pairs, 1] = first[:-1], first[1:]
-        self.interpolate(known, ends)
-        before = self.values.items[points, actions]
-        self._update(pairs)
-        self.values.items[points, actions] = np.minimum(before, self.values.items[points, actions])
-        return ends
+        """Give these pairs their branches, as far as time and memory allow, and return those."""
+        begin = len(self.chance.items)
+        for batch in self._batches(pairs, self._most_outcomes, MOST_BYTES):
+            points, actions = np.divmod(batch, self.actions)
+            rows = self.point_belief.items[points]
+            reward, first, chance, beliefs = branches(
+                self.dynamics, self.mixtures.rows, rows, actions
+            )
+            parent, first = batch[owners(first)], first + len(self.chance.items)
+            ends = self._add_branches(beliefs, self.dynamics.discount * chance, parent, 0.0)
+            self.lower.items[ends] = self.lower_at(shelf, self.belief.items[ends])
+            self.reward.items[batch] = reward
+            self.span.items[batch, 0], self.span.items[batch, 1] = first[:-1], first[1:]
+            self.interpolate(known, ends)
+            values = self.values.items.reshape(-1)
+            before = values[batch]
+            self._update(batch)
+            values[batch] = np.minimum(before, values[batch])
+        return np.arange(begin, len(self.chance.items), dtype=np.int32)
 
     def sprout(self, known: Catalogue, ends: Indices, negligible: float) -> Indices:
         """Make points of these branches' beliefs, and return those.
@@ -134,7 +154,7 @@ class Points:
     def tidy(self) -> None:
         """Let go of mixtures that have been bettered, once there are many."""
         rows = self.mixtures.rows
-        if len(rows.column) < 1.5 * self._tidy_size + 1e6:
+        if len(rows.column) < 1.3 * self._tidy_size + 1e6:
             return
         holders, needed = (self.point_belief, self.belief, self.using), every_row(rows) < 0
         for pile in holders:
@@ -146,6 +166,13 @@ class Points:
         first = starts(np.diff(rows.first)[needed])
         self.mixtures = RowPile(Rows(first, rows.column[entries], rows.weight[entries]))
         self._tidy_size = int(first[-1])
+
+    def _batches(self, items: Indices, entries_each: int, most_bytes: float) -> Iterator[Indices]:
+        size = 1 + BATCH_ENTRIES // entries_each
+        for begin in range(0, len(items), size):
+            if self.clock.expired() or self.bytes > most_bytes:
+                return
+            yield items[begin : begin + size]
 
     def _add_branches(
         self, beliefs: Rows, chance: Floats | float, parent: Indices | int, lower: Floats | float

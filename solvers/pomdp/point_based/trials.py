@@ -41,7 +41,7 @@ def rehearse(
     upper = float((lower.start.matrix(len(informed)) @ informed).max())
     random = np.random.default_rng(0)
     for number in range(rounds):
-        if problem.report(lower.plan.value, upper):
+        if problem.report(before := lower.plan.value, upper):
             return
         guides = GREEDY_GUIDE if greedy else np.roll(MIXED_GUIDES, -number, axis=0)
         met = explore(lower, informed, guides, 100, lower.gap_to(upper), 1e-12, random)
@@ -49,6 +49,8 @@ def rehearse(
         if greedy:
             hopes[np.arange(hopes.shape[1]) != hopes.argmax(axis=1)[:, None]] = -np.inf
         lower.improve(met, hopes, upper)
+        if greedy and number > 0 and lower.plan.value - before < 1e-3 * (upper - lower.plan.value):
+            return
 
 
 def explore(

@@ -12,11 +12,10 @@ from beliefkit.solvers.pomdp.dynamics import chosen, density, foresight
 from beliefkit.solvers.pomdp.fixed_point import repeated
 from beliefkit.solvers.pomdp.informed import tightened
 from beliefkit.solvers.pomdp.point_based.backups import Shelf
-from beliefkit.solvers.pomdp.point_based.interpolation import Catalogue
+from beliefkit.solvers.pomdp.point_based.packing import Catalogue
 from beliefkit.solvers.pomdp.point_based.points import Points
 from beliefkit.solvers.pomdp.point_based.relaxation import shares, spread, sweep
 
-MOST_BYTES = 400_000_000
 DEEPEST_DIVE = 30
 SPREADING_PASSES = 12
 
@@ -84,7 +83,7 @@ def refine(points: Points, shelf: Shelf, visits: Floats, budget: int, negligible
     merit = flow[ends] * _loss(points, ends)
     redone = largest(merit, quota // 2 + 1)
     points.interpolate(known, ends[redone])
-    if points.bytes > MOST_BYTES or points.clock.expired():
+    if not points.can_grow:
         return
     merit[redone] = flow[ends[redone]] * _loss(points, ends[redone])
     best = largest(merit, budget)
@@ -120,12 +119,12 @@ def _dive(
     room = 2 * budget
     for _ in range(DEEPEST_DIVE):
         picked = largest(flow * _loss(points, ends) - least, min(budget, room))
-        if not len(picked) or points.clock.expired() or points.bytes > MOST_BYTES:
+        if not len(picked) or not points.can_grow:
             return
         picked = picked[_distinct(chosen(points.mixtures.rows, points.belief.items[ends[picked]]))]
         room -= len(picked)
         new = points.sprout(known, ends[picked], negligible)
-        while not points.clock.expired():
+        while points.can_grow:
             tops = (new * points.actions + points.values.items[new].argmax(axis=1)).astype(np.int32)
             if not len(undecided := new[points.span.items[tops, 0] < 0]):
                 break
