@@ -42,7 +42,7 @@ class Budget:
         earlier = self._laps[max(len(self._laps) * 3 // 4, 1) - 1 :][0]
         self._laps.append((depth, now))
         spent, before = now - began, earlier[1] - began
-        if before <= 0 or spent < left / 100:
+        if before <= 0 or spent < left / 50:
             return left > 0
         # A power law flatters work that grows exponentially, so it errs towards going on.
         power = math.log(spent / before) / math.log(depth / earlier[0])

@@ -17,6 +17,7 @@ from beliefkit.solvers.pomdp.controller import Controller, blind_controller, eva
 from beliefkit.solvers.pomdp.dynamics import dynamics_of
 from beliefkit.solvers.pomdp.exact.backup import Layer, backup, finest_tolerance
 from beliefkit.solvers.pomdp.exact.budget import Budget
+from beliefkit.solvers.pomdp.exact.escape import Escape, find_escape
 from beliefkit.solvers.pomdp.exact.matching import closest
 from beliefkit.solvers.pomdp.exact.pruning import excess, prune
 from beliefkit.solvers.pomdp.informed import fast_informed_values
@@ -24,7 +25,19 @@ from beliefkit.solvers.problem import Problem
 from beliefkit.solvers.solution import Solution
 
 WITNESS_FOCUS = 1e3
-PATIENCE = 50  # backups without progress
+COARSENESS = 30  # the last backup's rise, over the tolerance of the next
+PATIENCE = 50  # backups without progress, beyond one for each state
+
+
+def solve_endless(problem: Problem, budget: Budget) -> Solution | None:
+    """The best bounds found; under a hasty budget, only if they meet at every belief."""
+    bracket = Bracket(problem, budget)
+    escape = find_escape(problem, budget.clock) if problem.criterion.kind == "total" else None
+    if problem.criterion.kind == "total" and escape is None:
+        _descend(bracket)
+    if not bracket.closed:
+        _climb(bracket, escape)
+    return bracket.solution() if bracket.closed or not budget.hasty else None
 
 
 class Ceiling(NamedTuple):
@@ -34,7 +47,7 @@ class Ceiling(NamedTuple):
     slack: float
 
 
-class Progress:
+class Bracket:
     """The best graph and the best ceiling so far, judged at the start belief."""
 
     def __init__(self, problem: Problem, budget: Budget) -> None:
@@ -42,106 +55,131 @@ class Progress:
         brief = replace(problem, clock=budget.clock.share(budget.clock.remaining() / 2))
         self.ceiling = Ceiling(fast_informed_values(brief, self.dynamics).T.copy(), 0.0)
         self.graph = blind_controller(replace(problem, clock=budget.clock), self.dynamics)
-        self.certified = False
+        self.closed = False  # whether the two meet at every belief
 
-    def at_start(self, vectors: Floats) -> float:
+    def at_start(self, vectors: Floats, slack: float = 0.0) -> float:
         held = self.problem.model.start > 0
-        return float((vectors[:, held] @ self.problem.model.start[held]).max())
+        return float((vectors[:, held] @ self.problem.model.start[held]).max()) + slack
 
     def bounds(self) -> tuple[float, float]:
-        vectors, slack = self.ceiling
-        return self.at_start(self.graph.vectors), self.at_start(vectors) + slack
+        return self.at_start(self.graph.vectors), self.at_start(*self.ceiling)
 
-    def accepted_gap(self, value: float) -> float:
-        return self.problem.accepted_gap(value, value)
+    def target(self, value: float) -> float:
+        """The gap to reach at every belief, if the start is worth about `value`."""
+        problem, discount = self.problem, self.problem.criterion.discount
+        gap, steps = problem.accepted_gap(value, value), 1 / (1 - discount) if discount < 1 else 100
+        if problem.tolerance is None:  # other beliefs may be worth much less than the start
+            gap = min(gap, problem.relative_tolerance * problem.typical_reward * steps)
+        return max(gap, 16 * finest_tolerance(problem))
 
-    def close(self, layer: Layer, old: Floats, witnesses: Floats, accuracy: float) -> Controller:
-        heirs = closest(old, layer.vectors, witnesses, WITNESS_FOCUS)[0]
+    def graph_of(self, layer: Layer, old: Floats, witnesses: Floats, gap: float) -> Controller:
+        heirs = closest(old, layer.vectors, witnesses, WITNESS_FOCUS, self.budget.clock.alarm())[0]
         cells, edges = np.zeros_like(layer.action), heirs[layer.successor]
         graph = Controller(cells, layer.action, edges, layer.vectors)
         whole, clock = whole_layers(self.dynamics), self.budget.clock
-        return graph._replace(vectors=evaluated(self.dynamics, whole, graph, accuracy, clock))
+        return graph._replace(vectors=evaluated(self.dynamics, whole, graph, gap / 64, clock))
 
-    def offer(self, graph: Controller, ceiling: Ceiling, gap: float) -> bool:
-        """Keep what is better. Says whether the two are within `gap` at every belief."""
-        lower, upper = self.at_start(graph.vectors), self.at_start(ceiling.vectors) + ceiling.slack
-        if (
-            upper - lower <= min(gap, self.problem.accepted_gap(lower, upper))
-            and ceiling.slack < gap
-        ):
-            finite = graph.vectors[np.isfinite(graph.vectors).all(axis=1)]
-            room, alarm = gap - ceiling.slack, self.budget.clock.alarm()
-            self.certified = (
-                len(finite) > 0 and excess(ceiling.vectors, finite, room, alarm) <= room
-            )
+    def offer(self, graph: Controller, ceiling: Ceiling, gap: float) -> None:
+        """Keep whichever is better, or both if they are within `gap` at every belief."""
+        lower, upper = self.at_start(graph.vectors), self.at_start(*ceiling)
+        room, rivals = gap - ceiling.slack, _finite(graph.vectors)
+        if upper - lower <= gap and room > 0 and len(rivals):
+            self.closed = excess(ceiling.vectors, rivals, room, self.budget.clock.alarm()) <= room
         best_lower, best_upper = self.bounds()
-        if self.certified or lower >= best_lower:
+        if self.closed or lower >= best_lower:
             self.graph = graph
-        if self.certified or upper <= best_upper:
+        if self.closed or upper <= best_upper:
             self.ceiling = ceiling
         self.problem.report(*self.bounds())
-        return self.certified
 
-    def solution(self) -> Solution | None:
-        if self.budget.hasty and not self.certified:
-            return None
-        problem, (_, action, successor, vectors) = self.problem, self.graph
-        lower = Envelope(starts([len(vectors)]), vectors)
-        upper = Envelope(starts([len(self.ceiling.vectors)]), self.ceiling.vectors)
-        policy = GraphPolicy(
-            problem.model, problem.criterion, lower.first, vectors, action, successor
-        )
-        return problem.solution(
-            "exact", policy, EnvelopeBounds(lower, upper, np.array([self.ceiling.slack]))
-        )
+    def solution(self) -> Solution:
+        problem, graph, ceiling = self.problem, self.graph, self.ceiling
+        lower = Envelope(starts([len(graph.vectors)]), graph.vectors)
+        upper = Envelope(starts([len(ceiling.vectors)]), ceiling.vectors)
+        parts = (lower.first, graph.vectors, graph.action, graph.successor)
+        policy = GraphPolicy(problem.model, problem.criterion, *parts)
+        bounds = EnvelopeBounds(lower, upper, np.array([ceiling.slack]))
+        return problem.solution("exact", policy, bounds)
 
 
-def solve_discounted(problem: Problem, budget: Budget) -> Solution | None:
-    """Policy iteration from below: each backup starts from the best of all graphs so far.
+def _climb(bracket: Bracket, escape: Escape | None) -> None:
+    """Policy iteration: each backup starts from the last one and from what its graph earns.
 
-    If a backup raises no belief by more than r, the optimum is within r γ / (1 - γ) of it.
+    Pruning is coarse while the values are still far from settled, which keeps the sets small.
     """
-    progress, discount = Progress(problem, budget), problem.criterion.discount
-    finest, alarm = finest_tolerance(problem), budget.clock.alarm()
-    candidates, rise, least, stalled, done, care = progress.graph.vectors, np.inf, np.inf, 0, 0, 1.0
-    coarsest = problem.relative_tolerance * problem.typical_reward / (1 - discount)
-    while stalled < PATIENCE and budget.allows(done, 2 * done + 5):
-        gap = progress.accepted_gap(progress.bounds()[0])
-        gap = max(min(gap, coarsest) if problem.tolerance is None else gap, finest / (1 - discount))
-        tolerance = max(care * gap * (1 - discount) / 8, finest)
+    problem, budget, alarm = bracket.problem, bracket.budget, bracket.budget.clock.alarm()
+    candidates, patience = _finite(bracket.graph.vectors), PATIENCE + bracket.dynamics.states
+    if not len(candidates):
+        candidates = np.zeros((1, bracket.dynamics.states))
+    least, done, improved, care = np.inf, 0, 0, 1 / 8
+    while done < improved + patience and budget.allows(done, 2 * done + 5):
+        gap = bracket.target(value := bracket.at_start(candidates))
+        damping = 1 - problem.criterion.discount  # a backup's rise, over the error that it implies
+        if escape is not None:
+            damping = escape.margin / (
+                escape.margin + abs(bracket.at_start(escape.values[None]) - value)
+            )
+        fine = max(care * gap * damping, finest_tolerance(problem))
+        tolerance = max(fine, least / COARSENESS) if done else fine
         kept, witnesses, _ = prune(candidates.T.copy(), tolerance / 2, alarm)
         vectors = candidates[kept]
         if alarm[0] or (layer := backup(problem, 0, vectors, tolerance, budget)) is None:
-            break
+            return
         rise = excess(layer.vectors, vectors, tolerance, alarm) + layer.loss
-        ceiling = Ceiling(layer.vectors, layer.loss + discount * rise / (1 - discount))
-        graph = progress.close(layer, vectors, witnesses, tolerance / (1 - discount) / 8)
-        if progress.offer(graph, ceiling, gap):
-            break
-        if ceiling.slack < gap / 2:
+        graph = bracket.graph_of(layer, vectors, witnesses, gap)
+        bracket.offer(graph, _ceiling(bracket, vectors, layer, rise, escape), gap)
+        if bracket.closed:
+            return
+        if rise < gap * damping / 2:
             care /= 2  # the values are there, but the graph that follows them is too rough
-        least, stalled = (rise, 0) if rise < least else (least, stalled + 1)
-        candidates, done = np.concatenate([graph.vectors, layer.vectors]), done + 1
-    return progress.solution()
+        if rise < least:
+            least, improved = rise, done
+        candidates, done = np.concatenate([_finite(graph.vectors), layer.vectors]), done + 1
 
 
-def solve_total(problem: Problem, budget: Budget) -> Solution | None:
-    """Value iteration from above, where every iterate is a ceiling, until a graph meets it."""
-    progress, finest = Progress(problem, budget), finest_tolerance(problem)
-    if not np.isfinite(progress.ceiling.vectors).all():
-        return progress.solution()
-    kept, witnesses, slack = prune(progress.ceiling.vectors.T.copy(), finest, budget.clock.alarm())
-    vectors, done = progress.ceiling.vectors[kept], 0
-    while budget.allows(done, 2 * done + 20):
-        gap = max(progress.accepted_gap(progress.at_start(vectors)), 100 * finest)
+def _ceiling(
+    bracket: Bracket, vectors: Floats, layer: Layer, rise: float, escape: Escape | None
+) -> Ceiling:
+    """What follows from the backup of `vectors` raising no belief by more than `rise`."""
+    discount, rounding = bracket.problem.criterion.discount, finest_tolerance(bracket.problem)
+    if discount < 1 and rise < np.inf:
+        return Ceiling(layer.vectors, layer.loss + discount * rise / (1 - discount))
+    if escape is not None:
+        return Ceiling(escape.ceiling(vectors, rise), 0.0)
+    # Values that a backup does not raise bound the total, if stopping for good is never better.
+    alarm = bracket.budget.clock.alarm()
+    if rise <= rounding and excess(0 * vectors[:1], vectors, rounding, alarm) <= rounding:
+        return Ceiling(vectors, 0.0)
+    return bracket.ceiling
+
+
+def _descend(bracket: Bracket) -> None:
+    """Value iteration from a ceiling, so that every iterate is one, until it stops falling."""
+    problem, budget, alarm = bracket.problem, bracket.budget, bracket.budget.clock.alarm()
+    vectors, finest = bracket.ceiling.vectors, finest_tolerance(problem)
+    if not np.isfinite(vectors).all():
+        return
+    kept, witnesses, slack = prune(vectors.T.copy(), finest, alarm)
+    vectors, patience = vectors[kept], PATIENCE + bracket.dynamics.states
+    least, done, improved = np.inf, 0, 0
+    while not alarm[0] and done < improved + patience and budget.allows(done, 2 * done + 20):
+        gap = bracket.target(bracket.at_start(vectors))
         tolerance = max(gap / 8 / (done + 8) ** 1.5, finest)  # the losses add up to gap / 10
         if (layer := backup(problem, 0, vectors, tolerance, budget)) is None:
-            break
+            return
         slack += layer.loss
-        graph = progress.close(layer, vectors, witnesses, gap / 16)
-        if progress.offer(graph, Ceiling(layer.vectors, slack), gap):
-            break
-        if excess(vectors, layer.vectors, tolerance, budget.clock.alarm()) <= tolerance:
-            break  # it has stopped falling
+        graph = bracket.graph_of(layer, vectors, witnesses, gap)
+        bracket.offer(graph, Ceiling(layer.vectors, slack), gap)
+        if (
+            bracket.closed
+            or (fall := excess(vectors, layer.vectors, tolerance, alarm)) <= tolerance
+        ):
+            return
+        if fall < 0.99 * least:
+            least, improved = fall, done
         vectors, witnesses, done = layer.vectors, layer.witnesses, done + 1
-    return progress.solution()
+
+
+def _finite(vectors: Floats) -> Floats:
+    """Leave out the nodes from which a total reward may never be complete."""
+    return vectors[np.isfinite(vectors).all(axis=1)]

@@ -23,6 +23,12 @@ class Stages(NamedTuple):
     slack: list[float]  # [stage]: how far the optimum may lie above the envelope
 
 
+class Drift(NamedTuple):
+    heirs: Indices  # [old vector] -> the new one that is above it by the gain, or more
+    gain: float
+    loss: float  # the most that is lost at each stage by adding only the gain
+
+
 def solve_finite(problem: Problem, budget: Budget) -> Solution | None:
     """The default tolerance depends on the answer, so a value near zero may take a second pass."""
     horizon, discount = problem.criterion.horizon or 0, problem.criterion.discount
@@ -56,8 +62,8 @@ def _induction(problem: Problem, budget: Budget, steps: float, gap: float) -> li
         stages.append(Stages(layer.vectors, layer.action, layer.successor, [slack]))
         size = layer.vectors.size + layer.successor.size
         repeatable = stage > 0 and not model.staged and stored + stage * size < MOST_VALUES
-        if repeatable and (rest := _repeat(layer, vectors, discount, stage, slack, tolerance)):
-            return [rest, *reversed(stages)]
+        if repeatable and (drift := _drift(layer, vectors, discount, tolerance, budget)):
+            return [_repeated(layer, drift, discount, stage, slack), *reversed(stages)]
         vectors, stored, done = layer.vectors, stored + size, horizon - stage
         goal = horizon if model.staged else min(horizon, 2 * done + 20)  # it may yet repeat
         if stage > 0 and (stored > MOST_VALUES or not budget.allows(done, goal)):
@@ -65,30 +71,31 @@ def _induction(problem: Problem, budget: Budget, steps: float, gap: float) -> li
     return stages[::-1]
 
 
-def _repeat(
-    layer: Layer, following: Floats, discount: float, count: int, slack: float, tolerance: float
-) -> Stages | None:
-    """The `count` earlier stages at once, if the last backup only added a constant.
-
-    If it added between `least` and `most` everywhere, the next adds between those, discounted.
-    """
+def _drift(
+    layer: Layer, following: Floats, discount: float, tolerance: float, budget: Budget
+) -> Drift | None:
+    """Whether the last backup only added a constant, to within the tolerance."""
     if len(following) != len(layer.vectors):
         return None
     rises = layer.vectors.max(axis=0) - following.max(axis=0)
     if rises.max() - rises.min() > tolerance:
         return None
-    heirs, shortfall = closest(following, layer.vectors, following, 0.0)
-    least, most = -shortfall, closest(layer.vectors, following, layer.vectors, 0.0)[1]
-    if (loss := layer.loss + discount * (most - least)) > tolerance:
-        return None
+    heirs, fall = closest(following, layer.vectors, following, 0.0, budget.clock.alarm())
+    rise = closest(layer.vectors, following, following, 0.0, budget.clock.alarm())[1]
+    loss = layer.loss + discount * (rise + fall)
+    return Drift(heirs, -fall, loss) if loss <= tolerance else None
+
+
+def _repeated(layer: Layer, drift: Drift, discount: float, count: int, slack: float) -> Stages:
+    """The `count` earlier stages at once: each adds what the one after it added, discounted."""
     powers = discount ** np.arange(count)
     sums = powers.cumsum()[::-1]
-    vectors = layer.vectors + discount * least * sums[:, None, None]
+    vectors = layer.vectors + discount * drift.gain * sums[:, None, None]
     return Stages(
-        vectors.reshape(-1, following.shape[1]),
+        vectors.reshape(-1, layer.vectors.shape[1]),
         np.tile(layer.action, count),
-        np.tile(heirs[layer.successor], (count, 1)),
-        (loss * sums + slack * discount * powers[::-1]).tolist(),
+        np.tile(drift.heirs[layer.successor], (count, 1)),
+        (drift.loss * sums + slack * discount * powers[::-1]).tolist(),
     )
 
 

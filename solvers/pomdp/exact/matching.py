@@ -3,17 +3,21 @@
 import numpy as np
 
 from beliefkit.framework.arrays import Floats, Indices
-from beliefkit.framework.kernels import kernel
+from beliefkit.framework.kernels import Alarm, has_rung, kernel
 
 
 @kernel
-def closest(old: Floats, new: Floats, witnesses: Floats, focus: float) -> tuple[Indices, float]:
+def closest(
+    old: Floats, new: Floats, witnesses: Floats, focus: float, alarm: Alarm
+) -> tuple[Indices, float]:
     """For each old vector the new one that falls least below it; and the worst such fall.
 
     A fall at the old vector's witness belief counts `focus` times as well. All are [vector, state].
     """
     heirs, worst = np.zeros(len(old), np.int32), -np.inf
     for i in range(len(old)):
+        if has_rung(alarm):
+            return heirs, np.inf
         lowest, fall_there = np.inf, np.inf
         for j in range(len(new)):
             fall, at_witness = -np.inf, 0.0

@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 from beliefkit.framework.arrays import Floats, Indices, Rows
 from beliefkit.framework.kernels import Alarm, has_rung, kernel
 from beliefkit.solvers.pomdp.dynamics import Dynamics, Outcomes, split
+from beliefkit.solvers.pomdp.exact.budget import MOST_VALUES
 
 MOST_BELIEFS = 2**23
-MOST_ENTRIES = 50_000_000
 TIE = 1e-13
 UNSOLVED = -1
 
@@ -31,14 +31,15 @@ class Tree(NamedTuple):
     scores: Floats  # [action]
 
 
-def new_tree(ceiling: Floats, states: int) -> Tree:
-    """Memory is reserved for the largest tree, and used only as the tree grows."""
-    first, choice, chain, bucket = (np.empty(MOST_BELIEFS + 1, np.int32) for _ in range(4))
+def new_tree(ceiling: Floats, states: int, nodes: int) -> Tree:
+    """Memory is reserved for that many nodes, and used only as the tree grows."""
+    first, choice, chain, bucket = (np.empty(2 * nodes, np.int32) for _ in range(4))
     first[0], bucket[0] = 0, -1
-    beliefs = Rows(first, np.empty(MOST_ENTRIES, np.int32), np.empty(MOST_ENTRIES))
+    entries = min(nodes * states, MOST_VALUES)
+    beliefs = Rows(first, np.empty(entries, np.int32), np.empty(entries))
     return Tree(
-        ceiling, beliefs, beliefs.weight.view(np.int64), np.empty(MOST_BELIEFS), choice,
-        np.empty(MOST_BELIEFS, np.int64), chain, bucket, np.array([0, 1], np.int32),
+        ceiling, beliefs, beliefs.weight.view(np.int64), np.empty(nodes), choice,
+        np.empty(nodes, np.int64), chain, bucket, np.array([0, 1], np.int32),
         np.zeros(states, np.int64), np.empty(ceiling.shape[1]),
     )  # fmt: skip
 

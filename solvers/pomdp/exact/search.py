@@ -18,6 +18,7 @@ from beliefkit.solvers.pomdp.dynamics import (
 )
 from beliefkit.solvers.pomdp.exact.budget import MOST_VALUES, Budget, within_limits
 from beliefkit.solvers.pomdp.exact.reachable import (
+    MOST_BELIEFS,
     Tree,
     expand,
     explore,
@@ -43,11 +44,16 @@ def try_search(problem: Problem, clock: Clock) -> Solution | None:
     return _search(problem, Budget(clock, hasty=True))
 
 
-def _search(problem: Problem, budget: Budget) -> Solution | None:
+def search_within(problem: Problem, most_beliefs: int) -> Solution | None:
+    """The solution, or None if it takes more beliefs: the same answer on every machine."""
+    return _search(problem, Budget(problem.clock, hasty=False), most_beliefs)
+
+
+def _search(problem: Problem, budget: Budget, most_beliefs: int = MOST_BELIEFS) -> Solution | None:
     model, dynamics, clock = problem.model, dynamics_of(problem), budget.clock
     horizon, states = len(dynamics.following), dynamics.states
     ceiling = fast_informed_values(replace(problem, clock=clock), dynamics)
-    tree, outcomes = new_tree(ceiling, states), room_for_outcomes(dynamics)
+    tree, outcomes = new_tree(ceiling, states, most_beliefs), room_for_outcomes(dynamics)
     path = new_path(horizon, len(model.actions), dynamics.observations)
     start, depth = belief_row(model.start), 0
     while depth < horizon:
