@@ -14,7 +14,7 @@ from beliefkit.framework.arrays import Floats, Indices
 from beliefkit.framework.kernels import kernel
 from beliefkit.learners.adaptive.unfolding import OpenStage
 
-CROWDING = 1.6
+CROWDING = 1.8
 
 
 def point_count(candidates: int, divisions: int) -> int:
