@@ -37,8 +37,9 @@ def table(columns, rows):
 def speed(options):
     """Ours is the whole experiment, from declared models. cvxpy is charged for its solves alone.
 
-    Its programme is built once for each study and then only given new parameters. It solves a
-    random sample of the very decisions that IDPS met, and its mean time is scaled to them all.
+    Its programme is the thesis's, built once for each study; that form is not DPP, so cvxpy
+    compiles it again in each solve. It solves a random sample of the very decisions that IDPS
+    met, and its mean time is scaled to them all.
     """
     rows, totals = [], np.zeros(3)
     for name in PRINTED:

@@ -48,6 +48,11 @@ def experiment(
     """
     if (episodes is None) == (steps is None):
         raise ModelError("give either episodes=, or steps= for a continuing task")
+    if executor is not None and not isinstance(executor, Executor):
+        raise ModelError(
+            "executor= takes a concurrent.futures executor, such as ProcessPoolExecutor() "
+            f"or a Dask client's get_executor(), not {executor!r}"
+        )
     labelled = _labelled(learners)
     task = task_for(labelled.values(), family, episodes, steps)
     replications = valid_count(replications, "replications")
@@ -71,7 +76,7 @@ def experiment(
             if progress is not None:
                 progress(done, math.prod(shape[:3]))
     # A copy of the task leaves its large tables behind.
-    return Result(replace(task), tuple(labelled), regret, posterior)
+    return Result(replace(task), labelled, regret, posterior)
 
 
 def _labelled(learners: Learners) -> dict[str, Learner]:
@@ -81,10 +86,10 @@ def _labelled(learners: Learners) -> dict[str, Learner]:
         alone = isinstance(learners, str | Learner) or not isinstance(learners, Iterable)
         asked: list[Any] = [learners] if alone else list(learners)
         names = [each if isinstance(each, str) else name_of(lookup(each)) for each in asked]
-        pairs = [
-            (name if names.count(name) == 1 or name is each else f"{name}({each})", lookup(each))
-            for name, each in zip(names, asked, strict=True)
-        ]
+        pairs = []
+        for name, each in zip(names, asked, strict=True):
+            needs_settings = isinstance(each, Learner) and names.count(name) > 1
+            pairs.append((f"{name}({each})" if needs_settings else name, lookup(each)))
     if not pairs:
         raise ModelError("an experiment needs at least one learner")
     label, count = Counter(label for label, _ in pairs).most_common(1)[0]

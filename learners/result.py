@@ -1,8 +1,8 @@
 """The regrets of an experiment, and their statistics."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,18 +11,24 @@ from beliefkit.framework.arrays import Floats
 from beliefkit.framework.errors import ModelError
 from beliefkit.framework.labels import Space
 from beliefkit.framework.report import Report
+from beliefkit.learners.learner import Learner
 from beliefkit.learners.task import Task
 
 OVERALL = "Bayes"  # stands for the candidate in a row that weights them all by the prior
 SIGNIFICANCE = 0.05
+ROUNDING = 1e-12  # the same regrets, added up in another order, differ by less than this share
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Result:
     task: Task
-    learners: tuple[str, ...]
+    entrants: Mapping[str, Learner]  # by label
     regret: Floats  # [learner, true candidate, replication, time], cumulative
     posterior: Floats  # likewise: of the true candidate; NaN for a learner that keeps none
+
+    @property
+    def learners(self) -> tuple[str, ...]:
+        return tuple(self.entrants)
 
     @property
     def candidates(self) -> tuple[str, ...]:
@@ -43,34 +49,33 @@ class Result:
         """[learner, true candidate, time]; NaN with one replication."""
         return _standard_error(self.regret, axis=2)
 
-    def curve(self, learner: str) -> tuple[Floats, Floats]:
+    def curve(self, learner: str | Learner) -> tuple[Floats, Floats]:
         """Bayes regret and its standard error, each [time]."""
         runs = self._runs(learner)
         return self._overall(runs.mean(axis=1), _standard_error(runs, axis=1))
 
-    def bayes_regret(self, learner: str) -> float:
+    def bayes_regret(self, learner: str | Learner) -> float:
         """Mean final regret, with the true candidates weighted by the prior."""
         return float(self.task.prior @ self._runs(learner)[..., -1].mean(axis=1))
 
     def summary(self, *, floor: bool = False) -> Report:
         """Final regret. `floor` adds a lower bound on the Bayes regret of every learner."""
+        estimates = [self._estimates(runs[..., -1]) for runs in self.regret]
         rows = [
-            {"candidate": name, "learner": learner, "regret": mean, "standard_error": error}
-            for learner in self.learners
-            for name, mean, error in self._estimates(self._runs(learner)[..., -1])
+            (name, learner, mean, error)
+            for side_by_side in zip(*estimates, strict=True)
+            for learner, (name, mean, error) in zip(self.learners, side_by_side, strict=True)
         ]
-        count = len(rows) // len(self.learners)
-        rows = [row for place in range(count) for row in rows[place::count]]
         if floor:
-            rows.append({**rows[-1], "learner": "floor", "regret": self._floor})
-            rows[-1]["standard_error"] = 0.0
-        return _report(rows)
+            rows.append((rows[-1][0], "floor", self._floor, 0.0))
+        return Report(("candidate", "learner", "regret", "standard_error"), rows)
 
-    def compare(self, learner: str, baseline: str) -> Report:
+    def compare(self, learner: str | Learner, baseline: str | Learner) -> Report:
         """One-sided paired t-tests, at the 5% level, that `learner` ends with less regret."""
         from scipy.special import stdtr
 
-        differences = self._runs(learner)[..., -1] - self._runs(baseline)[..., -1]
+        ours, theirs = self._runs(learner)[..., -1], self._runs(baseline)[..., -1]
+        differences = np.where(np.isclose(ours, theirs, rtol=ROUNDING, atol=0), 0.0, ours - theirs)
         replications = differences.shape[1]
         if replications < 2:
             raise ModelError("a test needs at least 2 replications")
@@ -80,9 +85,8 @@ class Result:
             self._estimates(differences), freedoms, strict=False
         ):
             p_value = float(stdtr(freedom, mean / error) if error > 0 else mean >= 0)
-            estimate = {"candidate": name, "difference": mean, "standard_error": error}
-            rows.append({**estimate, "p_value": p_value, "significant": p_value < SIGNIFICANCE})
-        return _report(rows)
+            rows.append((name, mean, error, p_value, p_value < SIGNIFICANCE))
+        return Report(("candidate", "difference", "standard_error", "p_value", "significant"), rows)
 
     def rows(self) -> Report:
         """One row for each entry of `regret`, for a DataFrame or a CSV file."""
@@ -98,9 +102,11 @@ class Result:
             ],
         )
 
-    def _runs(self, learner: str) -> Floats:
+    def _runs(self, learner: str | Learner) -> Floats:
         """[true candidate, replication, time]"""
-        return np.asarray(self.regret[Space(self.learners, "learner").position(learner)])
+        labels = (label for label, entrant in self.entrants.items() if entrant == learner)
+        place = Space(self.learners, "learner").position(next(labels, learner))
+        return np.asarray(self.regret[place])
 
     def _overall(self, means: Floats, errors: Floats) -> tuple[Floats, Floats]:
         """Runs with different true candidates are independent, so their variances add."""
@@ -143,7 +149,3 @@ class Result:
 def _standard_error(samples: Floats, axis: int) -> Floats:
     count = samples.shape[axis]
     return np.asarray(samples.std(axis=axis) / (np.sqrt(count - 1) if count > 1 else np.nan))
-
-
-def _report(rows: list[dict[str, Any]]) -> Report:
-    return Report(tuple(rows[0]), rows)

@@ -9,6 +9,7 @@ from beliefkit.framework.family import Family
 from beliefkit.learners.episodic.evidence import alike, evidence_of, layers
 from beliefkit.learners.episodic.posterior import entropy
 from beliefkit.learners.episodic.rules import IDPS, IDPSOverPS, PosteriorSampling, PSOverPS
+from beliefkit.learners.episodic.solutions import solutions_of
 from beliefkit.learners.episodic.strategy import Strategy
 from beliefkit.learners.episodic.view import analysis_of
 from beliefkit.learners.learner import Learner
@@ -22,12 +23,14 @@ def regret_bound(family: Family, episodes: int, learner: str | Learner = "idps")
     """R·√(episodes · candidates · entropy of the prior), where returns span at most R.
 
     None where no bound is proved: for other learners than `ps`, `idps`, `ps-ps` and `idps-ps`,
-    if an episode's return cannot be told from what the learner sees, or if the information
-    gain is only estimated.
+    if an episode's return cannot be told from what the learner sees, or if the candidates'
+    policies or the information gain are only approximate.
     """
     task = Task.of(family, "episodes", valid_count(episodes, "episodes"))
     chosen = lookup(learner)
     if type(chosen) not in PROVED_FOR or not _return_is_seen(task):
+        return None
+    if not all(solution.converged for solution in task.shared(solutions_of)):
         return None
     assert isinstance(chosen, Strategy)
     if chosen.reads_information and not analysis_of(task).information.is_exact:

@@ -1,7 +1,9 @@
 """Checking an episode that a user reports, and weighing it as evidence."""
 
 import math
+from decimal import Decimal
 from numbers import Real
+from typing import Any
 
 import numpy as np
 
@@ -9,6 +11,7 @@ from beliefkit.framework.arrays import Floats
 from beliefkit.framework.episode import Episode
 from beliefkit.framework.errors import ImpossibleObservation, ModelError
 from beliefkit.framework.labels import show
+from beliefkit.framework.tabular import Tabular
 from beliefkit.learners.episodic.evidence import (
     START,
     Evidence,
@@ -18,61 +21,102 @@ from beliefkit.learners.episodic.evidence import (
 )
 from beliefkit.learners.task import Task
 
-REPORTED_ROUNDING = 1e-9  # a reward that was written down has lost more digits than ours
+SINGLE_PRECISION = float(np.finfo(np.float32).eps)
 
 
 def log_likelihood(task: Task, episode: Episode) -> Floats:
     """[candidate]. An episode may be cut short, and may come from any policy."""
     _check_shape(task, episode)
-    steps = (_outcome(task, episode, stage) for stage in range(len(episode.actions)))
-    outcomes = np.array([[_opening(task, episode), *steps]], np.int32)
-    return np.asarray(log_likelihoods(task.shared(evidence_of), outcomes)[0])
+    evidence = task.shared(evidence_of)
+    steps = [_opening(task, episode)]
+    steps += (_step(task, episode, stage) for stage in range(len(episode.actions)))
+    # The outcomes that fit a step are neighbours, so their entries serve as those of one outcome.
+    ends = evidence.first_entry[[end for fits in steps for end in (fits.start, fits.stop)]]
+    pooled = np.arange(0, len(ends), 2, dtype=np.int32)
+    return np.asarray(log_likelihoods(evidence._replace(first_entry=ends), pooled[None])[0])
 
 
-def _opening(task: Task, episode: Episode) -> int:
+def _opening(task: Task, episode: Episode) -> range:
     model = task.models[0]
-    if model.kind == "pomdp" or episode.states is None:
-        return START
-    state = model.states.position(episode.states[0])
-    if not task.shared(_start_differently):
-        return START  # any one start stands for them all, and is no evidence
-    outcome = find_outcome(task.shared(evidence_of), START, state, 0.0)
-    if outcome < 0:
-        raise ImpossibleObservation(f"no candidate can start in {show(episode.states[0])}")
-    return outcome
+    if model.kind == "mdp" and episode.states is not None:
+        state = model.states.position(episode.states[0])
+        if task.shared(_start_differently):
+            if fits := fitting_outcomes(task.shared(evidence_of), START, state, 0.0):
+                return fits
+            raise ImpossibleObservation(f"no candidate can start in {show(episode.states[0])}")
+    return range(1)  # any one start stands for them all, and is no evidence
 
 
-def _outcome(task: Task, episode: Episode, stage: int) -> int:
+def _step(task: Task, episode: Episode, stage: int) -> range:
     model, evidence = task.models[0], task.shared(evidence_of)
-    place = model.actions.position(episode.actions[stage])
-    step = f"at stage {stage}, {show(episode.actions[stage])}"
+    action = episode.actions[stage]
     if model.kind == "mdp" and episode.states is not None:
         before, seen = episode.states[stage : stage + 2]
-        signal, step = model.states.position(seen), f"{step} in state {show(before)}"
-        state, action = np.array([[model.states.position(before)], [place]], np.int32)
-        place = int(model.table(stage).pairs(state, action)[0])
-        if place < 0:
-            raise ModelError(f"{step} is not allowed")
+        place, signal = _pair(model, stage, before, action), model.states.position(seen)
     else:
         seen = (episode.observations or ())[stage]
-        signal = model.observations.position(seen)
+        place, signal = model.actions.position(action), model.observations.position(seen)
     reward = 0.0 if episode.rewards is None else float(episode.rewards[stage])
-    outcome = find_outcome(evidence, evidence.first_situation[stage] + place, signal, reward)
-    if outcome < 0:
-        paid = "" if episode.rewards is None else f" with the reward {reward:.12g}"
-        raise ImpossibleObservation(f"{step} gives {show(seen)}{paid} under no candidate")
-    return outcome
+    situation = evidence.first_situation[stage] + place
+    if fits := fitting_outcomes(evidence, situation, signal, reward):
+        return fits
+    step = f"at stage {stage}, {show(action)}"
+    if model.kind == "mdp":
+        step += f" in state {show(before)}"
+    if not (others := _with_signal(evidence, situation, signal)):
+        raise ImpossibleObservation(f"{step} gives {show(seen)} under no candidate")
+    nearest = min(evidence.reward[others], key=lambda paid: abs(paid - reward))
+    raise ImpossibleObservation(
+        f"{step} gives {show(seen)} with the reward {reward:.12g} under no candidate; "
+        f"the nearest reward is {nearest:.12g}"
+    )
+
+
+def _pair(model: Tabular, stage: int, state: Any, action: Any) -> int:
+    table, place = model.table(stage), model.states.position(state)
+    if table.unexplored is not None and table.unexplored[place]:
+        raise model.unexplored_error(place, stage)
+    first, end = table.first_pair[place : place + 2].tolist()
+    allowed = table.action[first:end].tolist()
+    if (wanted := model.actions.position(action)) not in allowed:
+        raise ModelError(f"at stage {stage}, {show(action)} in state {show(state)} is not allowed")
+    return int(first + allowed.index(wanted))
+
+
+def fitting_outcomes(evidence: Evidence, situation: int, signal: int, reward: float) -> range:
+    """Those with that signal and that reward, or else with any reward that rounds to it."""
+    outcomes = _with_signal(evidence, situation, signal)
+    paid = evidence.reward[outcomes.start : outcomes.stop]
+    fits = alike(paid, reward, evidence.reward_noise)
+    if not fits.any():
+        fits = np.abs(paid - reward) <= _lost_in_writing(reward)
+    found = fits.nonzero()[0]
+    return outcomes[found[0] : found[-1] + 1] if len(found) else range(0)
 
 
 def find_outcome(evidence: Evidence, situation: int, signal: int, reward: float) -> int:
-    """The outcome with that signal and, up to rounding, that reward; -1 if there is none."""
-    outcomes = np.arange(*evidence.first_outcome[situation : situation + 2])
-    outcomes = outcomes[evidence.signal[outcomes] == signal]
-    if not len(outcomes):
-        return -1
-    nearest = int(outcomes[np.abs(evidence.reward[outcomes] - reward).argmin()])
-    matches = alike(evidence.reward[nearest], reward, evidence.reward_noise, REPORTED_ROUNDING)
-    return nearest if matches else -1
+    """The outcome that fits best, or -1 if none does."""
+    fits = fitting_outcomes(evidence, situation, signal, reward)
+    return min(fits, key=lambda outcome: abs(evidence.reward[outcome] - reward), default=-1)
+
+
+def _with_signal(evidence: Evidence, situation: int, signal: int) -> range:
+    first, end = evidence.first_outcome[situation : situation + 2].tolist()
+    return range(*first + evidence.signal[first:end].searchsorted([signal, signal + 1]))
+
+
+def _lost_in_writing(reward: float) -> float:
+    """How far off a logged reward may be: half of its last digit, or single precision.
+
+    Trailing zeros do not show in a float, so a log is taken to keep at least two decimals or else
+    six digits, and never fewer than two digits: 7 may stand for 7.004, but not for 7.4.
+    """
+    if reward == 0:
+        return 0.0
+    written = Decimal(repr(float(reward)))
+    leading, last = written.adjusted(), int(written.normalize().as_tuple().exponent)
+    place = min(last, max(-2, leading - 5), leading - 1)
+    return 0.5 * 10.0**place + SINGLE_PRECISION * abs(reward)
 
 
 def _start_differently(task: Task) -> bool:
@@ -97,5 +141,5 @@ def _check_shape(task: Task, episode: Episode) -> None:
             "or declare the family with observe_rewards=True"
         )
     for reward in () if episode.rewards is None else episode.rewards:
-        if not isinstance(reward, Real) or not math.isfinite(reward):
+        if not isinstance(reward, Real | Decimal) or not math.isfinite(reward):
             raise ModelError(f"a reward must be a finite number, not {show(reward)}")

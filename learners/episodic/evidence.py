@@ -28,7 +28,7 @@ class Evidence(NamedTuple):
     first_situation: Indices  # [stage]: add the pair (MDP) or the action (POMDP)
     first_outcome: Indices  # [situation + 1]
     signal: Indices  # [outcome], ascending within a situation
-    reward: Floats  # [outcome]: the reward shown, or 0 if rewards are not observed
+    reward: Floats  # [outcome], ascending within a signal; 0 if rewards are not observed
     reward_noise: float  # see `alike`
     # The filter: an entry carries probability between two places, candidate * hidden + value.
     first_entry: Indices  # [outcome + 1]
@@ -147,9 +147,9 @@ def _reward_noise(rewards: Floats) -> float:
     return 1e-14 * float(np.quantile(sizes, 0.25, method="higher")) if len(sizes) else 0.0
 
 
-def alike(one: Any, other: Any, noise: float, rounding: float = REWARD_ROUNDING) -> Any:
+def alike(one: Any, other: Any, noise: float) -> Any:
     """Whether rewards are equal up to rounding."""
-    return np.abs(one - other) <= noise + rounding * np.maximum(np.abs(one), np.abs(other))
+    return np.abs(one - other) <= noise + REWARD_ROUNDING * np.maximum(np.abs(one), np.abs(other))
 
 
 @kernel(inline="always")

@@ -19,6 +19,7 @@ import numpy as np
 from beliefkit.framework.arrays import Floats, Indices
 from beliefkit.framework.errors import ModelError
 from beliefkit.framework.kernels import in_parallel
+from beliefkit.learners.episodic.evidence import Evidence
 from beliefkit.learners.episodic.histories import (
     Histories,
     every_history,
@@ -31,6 +32,8 @@ from beliefkit.learners.episodic.posterior import entropy, times_log
 MOST_LISTED = 50_000  # histories of one policy
 MOST_SAMPLED = 10_000
 MOST_LIKELIHOODS = 40_000_000  # in the whole table, which one decision reads once
+MOST_WORK = 4_000_000_000  # filter entries that filling it may touch, as a POMDP has many
+LEAST_ROOM = 1_000  # histories of one policy, however much work they are
 LIMIT = 250_000_000  # that table may grow so far to keep one history of each candidate
 BLOCK = 256  # histories at a time, to stay in cache
 ROUNDING = 1e-13
@@ -69,7 +72,7 @@ def information_of(
     table: PolicyTable, most_listed: int = MOST_LISTED, most_sampled: int = MOST_SAMPLED
 ) -> Information:
     count, candidates = len(table.controllers.first_node) - 1, table.evidence.candidates
-    room = MOST_LIKELIHOODS // (count * candidates)
+    room = _room(table.evidence, count)
     listed = in_parallel(partial(every_history, table, min(most_listed, room)), range(count))
     exact = {index: histories for index, histories in enumerate(listed) if histories is not None}
     rest = [index for index in range(count) if index not in exact]
@@ -88,6 +91,13 @@ def information_of(
     for likelihood, controllers, weight in blocks:
         linear[controllers] += weight @ times_log(likelihood)
     return Information(table.controller, blocks, linear, is_exact=not rest)
+
+
+def _room(evidence: Evidence, controllers: int) -> int:
+    """How many histories each controller may have."""
+    work = len(evidence.first_situation) * len(evidence.source) // len(evidence.signal)
+    affordable = max(MOST_WORK // (controllers * work), LEAST_ROOM)
+    return min(MOST_LIKELIHOODS // (controllers * evidence.candidates), affordable)
 
 
 def _shared_blocks(listed: dict[int, Histories]) -> Iterator[_Block]:

@@ -10,14 +10,11 @@ from beliefkit.framework.arrays import Floats, Indices, starts
 from beliefkit.framework.kernels import in_parallel, kernel
 from beliefkit.framework.policies.states import StatePolicy
 from beliefkit.framework.policies.vectors import GraphPolicy
-from beliefkit.framework.tabular import Tabular
 from beliefkit.learners.episodic.environment import Environment
 from beliefkit.learners.episodic.evidence import START, Evidence, evidence_of, layers, move_row
+from beliefkit.learners.episodic.solutions import solutions_of as solutions_of
 from beliefkit.learners.task import Task
 from beliefkit.solvers.solution import Solution
-from beliefkit.solvers.solve import solve
-
-SMALL_BELIEF_TREE = 100_000
 
 
 class Controllers(NamedTuple):
@@ -60,16 +57,6 @@ class PolicyTable:
             outcomes.append(environment.step(self.controllers.situation[edge]))
             node = self.controllers.successor[edge]
         return np.stack(outcomes, axis=1)
-
-
-def solutions_of(task: Task) -> list[Solution]:
-    return [solve(model, method=_method(model)) for model in task.models]
-
-
-def _method(model: Tabular) -> str:
-    branches = len(model.actions) * len(model.observations)
-    is_small = branches and (model.horizon or 0) * np.log(branches) <= np.log(SMALL_BELIEF_TREE)
-    return "search" if is_small else "auto"
 
 
 def policy_table(task: Task) -> PolicyTable:

@@ -54,6 +54,6 @@ def least_ratio_by_cvxpy(regret: Floats, information: Floats) -> Floats:
     for run in np.flatnonzero(posed):
         loss.value = regret[run] / regret[run].max()
         gain.value = information[run] / information[run].max()
-        programme.solve(solver=cvxpy.CLARABEL, ignore_dpp=True)
+        programme.solve(solver=cvxpy.CLARABEL, ignore_dpp=True)  # this form is not DPP
         weights[run] = np.maximum(mix.value, 0)
     return np.asarray(weights / weights.sum(axis=1, keepdims=True))

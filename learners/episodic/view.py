@@ -7,7 +7,9 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from beliefkit.framework.arrays import Floats, Indices
+from beliefkit.framework.dense import distribution
 from beliefkit.framework.family import Family
+from beliefkit.framework.labels import Space
 from beliefkit.learners.episodic.information import Information, information_of
 from beliefkit.learners.episodic.policies import PolicyTable, policy_table
 from beliefkit.learners.episodic.posterior import logarithm
@@ -47,8 +49,10 @@ class View:
         cls, family: Family, posterior: Any, episode: int = 0, episodes_left: int | None = 1
     ) -> Self:
         """The view at given posteriors, [run, candidate], for trying out a strategy."""
-        logs = logarithm(np.atleast_2d(np.asarray(posterior, np.float64)))
-        return cls(analysis_of(Task.of(family, "episodes")), logs, episode, episodes_left)
+        task = Task.of(family, "episodes")
+        candidates = Space(task.names, "candidate")
+        rows = [distribution(row, candidates, "a posterior") for row in np.atleast_2d(posterior)]
+        return cls(analysis_of(task), logarithm(np.array(rows)), episode, episodes_left)
 
     @property
     def log_posterior(self) -> Floats:

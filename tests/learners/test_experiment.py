@@ -48,6 +48,33 @@ def test_statistics_match_scipy(result):
     assert last["standard_error"] == pytest.approx(np.linalg.norm(stats.sem(idps, axis=1)) / 4)
 
 
+def test_an_instance_picks_its_own_results():
+    mild, wild = EpsilonGreedy(), EpsilonGreedy(epsilon=1)
+    result = bk.experiment(FAMILY, [mild, wild, "idps"], episodes=3, replications=4)
+    for place, learner in enumerate([mild, wild, bk.IDPS()]):
+        assert result.bayes_regret(learner) == pytest.approx(result.regret[place, ..., -1].mean())
+    with pytest.raises(bk.ModelError, match="unknown learner"):
+        result.compare(mild, EpsilonGreedy(epsilon=0.3))
+
+
+def test_the_same_policies_in_another_order_are_no_better():
+    class Rota(bk.Strategy):
+        order: tuple[int, ...]
+
+        def weights(self, view):
+            return np.eye(4)[[self.order[view.episode]] * len(view.posterior)]
+
+    family = bk.Family(
+        [bk.TabularMDP(np.ones((4, 1, 1)), [np.roll([0, -0.1, -0.2, -0.3], k)], horizon=1)
+         for k in range(4)],
+        observe_rewards=False,
+    )  # fmt: skip
+    rotas = {"up": Rota(order=(1, 2, 3)), "down": Rota(order=(3, 2, 1))}
+    result = bk.experiment(family, rotas, episodes=3, replications=4)
+    assert result.regret[0, 0, 0, -1] != result.regret[1, 0, 0, -1]
+    assert not any(row["significant"] for row in result.compare("down", "up"))
+
+
 def test_rows_are_tidy(result):
     rows = result.rows()
     assert [row["regret"] for row in rows] == result.regret.ravel().tolist()
@@ -112,6 +139,7 @@ def test_an_installed_package_adds_learners(tmp_path, monkeypatch):
         ({"episodes": None, "steps": 9}, "ps takes episodes="),
         ({"episodes": 10**12}, "limit"),
         ({"replications": 2.5}, "replications must be"),
+        ({"executor": 4}, "concurrent.futures executor"),
         ({"seed": -1}, "seed must be"),
         ({"family": FAMILY.models[0]}, "needs a Family"),
     ],
@@ -157,7 +185,7 @@ def run(executor):
     return bk.experiment(family, ["ps", "fatal"], episodes=9, replications=150, executor=executor)
 
 alone = run(None)
-options = dict(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None)
+options = dict(n_workers=1, threads_per_worker=1, host="127.0.0.1", dashboard_address=None)
 with LocalCluster(**options, scheduler_kwargs={"dashboard_address": "127.0.0.1:0"}) as cluster:
     with Client(cluster) as client:
         shared = run(client.get_executor())

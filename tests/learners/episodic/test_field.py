@@ -2,6 +2,7 @@
 
 import json
 import math
+from decimal import Decimal
 
 import numpy as np
 import pytest
@@ -80,6 +81,69 @@ def test_rewards_match_up_to_rounding_at_any_scale(scale):
 
 
 @pytest.mark.parametrize(
+    ("paid", "logged", "posterior"),
+    [
+        ((1 / 3, 2 / 3), 0.333333, [1, 0]),
+        ((1 / 3, 2 / 3), 0.67, [0, 1]),
+        ((1 / 3, 2 / 3), Decimal("0.67"), [0, 1]),
+        ((0.1, 0.7), np.float32(0.1), [1, 0]),
+        ((1e-12 / 3, 2e-12 / 3), 3.33e-13, [1, 0]),
+        ((1e9 / 3, 2e9 / 3), 3.33333e8, [1, 0]),
+        ((12.001, 11.998), 12, [0.2, 0.8]),  # both round to it, so only the toss is evidence
+        ((0.33, 1 / 3), 0.33, [1, 0]),
+        ((1, 1 + 1e-9), 1, [1, 0]),
+        ((1 / 3, 2 / 3), 0.3334, None),
+        ((7.4, 100.04), 7, None),
+        ((7.4, 100.04), 100, None),
+        ((1e-12, 2e-12), 0, None),
+        ((1, 2), 1.000001, None),
+    ],
+)
+def test_a_logged_reward_counts_for_all_that_round_to_it(paid, logged, posterior):
+    models = [
+        coin(heads, reward=np.full((2, 2), amount), transition_reward=None)
+        for heads, amount in zip((0.2, 0.8), paid, strict=True)
+    ]
+    agent = bk.learner("ps", bk.Family(models, observe_rewards=True))
+    if posterior is None:
+        with pytest.raises(bk.ImpossibleObservation, match="nearest reward"):
+            agent.update(tosses("HH", [logged]))
+    else:
+        agent.update(tosses("HH", [logged]))
+        assert agent.posterior == pytest.approx(posterior)
+
+
+class Walk(bk.MDP[int, bool]):
+    stride: int = 1
+    horizon: int = 2
+
+    def initial(self):
+        return 0
+
+    def transition(self, state, action):
+        return {state: 0.5, state + self.stride: 0.5} if action else state
+
+    def reward(self, state, action):
+        return state - 0.75 * action
+
+
+def test_candidates_may_reach_different_states():
+    family = bk.Family.over(Walk(), stride=[1, 2])
+    np.testing.assert_allclose(bk.View.of(family, family.prior).values, [[0, 0], [-0.25, 0.25]])
+    agent = bk.learner("idps", family)
+    with pytest.raises(bk.ModelError, match="explored only"):
+        agent.update(bk.Episode([True], states=[4, 4]))
+    agent.update(bk.Episode([True, True], states=[0, 2, 4]))
+    assert agent.posterior.tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("posterior", [[0.5, 0.6], [1.0], [[0.5, 0.5], [2, -1]]])
+def test_a_view_needs_distributions(posterior):
+    with pytest.raises(bk.ModelError, match="posterior"):
+        bk.View.of(coins(0.2, 0.8), posterior)
+
+
+@pytest.mark.parametrize(
     ("episode", "error", "message"),
     [
         (tosses("HHT"), bk.ImpossibleObservation, "no candidate that is still"),
@@ -104,7 +168,7 @@ def test_a_bad_episode_changes_nothing(episode, error, message):
 
 @pytest.mark.parametrize(
     ("rewards", "message"),
-    [(None, "needs rewards="), ([math.nan], "finite"), ([7], "stage 0.*reward 7 under no")],
+    [(None, "needs rewards="), ([math.nan], "finite"), ([7], "stage 0.*reward 7 under no.*is 1$")],
 )
 def test_bad_rewards(rewards, message):
     with pytest.raises(bk.ModelError, match=message):

@@ -9,9 +9,10 @@ import beliefkit as bk
 from beliefkit import testing
 from beliefkit.learners.episodic.episodes import log_likelihood
 from beliefkit.learners.episodic.information import information_of
-from beliefkit.learners.episodic.policies import policy_table, solutions_of
+from beliefkit.learners.episodic.policies import policy_table
 from beliefkit.learners.episodic.posterior import updated
 from beliefkit.learners.episodic.ratio import least_ratio, least_ratio_by_cvxpy
+from beliefkit.learners.episodic.solutions import solutions_of
 from beliefkit.learners.registry import lookup
 from beliefkit.learners.task import Task
 from beliefkit.models import STUDIES

@@ -1,0 +1,37 @@
+"""POMDP candidates with too many beliefs to search blindly."""
+
+import numpy as np
+import pytest
+
+import beliefkit as bk
+from beliefkit.framework.errors import ApproximationWarning
+from beliefkit.learners.episodic import solutions
+from beliefkit.models import Tiger
+from beliefkit.solvers import problem
+
+
+def noisy_family():
+    random = np.random.default_rng(0)
+    moves = random.dirichlet(np.full(12, 0.1), (2, 3, 12))
+    sensor, reward = random.dirichlet(np.full(4, 0.5), (3, 12)), random.normal(size=(12, 3))
+    models = [bk.TabularPOMDP(rows, reward, emission=sensor, horizon=12) for rows in moves]
+    return bk.Family(models, observe_rewards=True)
+
+
+def test_a_long_horizon_is_still_solved_exactly():
+    family = bk.Family.over(Tiger(horizon=20), accuracy=[0.7, 0.85])
+    optimal = [bk.solve(model, method="search").value for model in family.models]
+    assert np.diag(bk.View.of(family, family.prior).values) == pytest.approx(optimal, rel=1e-9)
+
+
+def test_approximate_policies_are_flagged_and_do_not_depend_on_the_clock(monkeypatch):
+    monkeypatch.setattr(solutions, "MOST_ROUNDS", 3)
+    family = noisy_family()
+    with pytest.warns(ApproximationWarning, match="optimum is at most"):
+        values = bk.View.of(family, family.prior).values
+    hours = iter(range(0, 10**12, 3600))
+    monkeypatch.setattr(problem, "perf_counter", lambda: next(hours))
+    with pytest.warns(ApproximationWarning):
+        assert (bk.View.of(family, family.prior).values == values).all()
+    with pytest.warns(ApproximationWarning):
+        assert bk.regret_bound(family, 10, "ps") is None
