@@ -11,11 +11,12 @@ from beliefkit.framework.kernels import kernel
 from beliefkit.framework.sampling import Streams, uniform
 from beliefkit.learners.continuing.setting import Setting, move_counts
 from beliefkit.learners.continuing.truth import gaps_of
+from beliefkit.learners.episodic.evidence import REWARD_ROUNDING, _reward_noise
 from beliefkit.learners.episodic.posterior import logarithm
 from beliefkit.learners.task import Task
 from beliefkit.solvers.mdp.graphs import first_pairs
 
-REPORTED_ROUNDING = 1e-9  # of the range of the rewards
+REPORTED_ROUNDING = 1e-5  # a reward that was written down may have only six digits
 
 
 class Candidates(NamedTuple):
@@ -26,6 +27,7 @@ class Candidates(NamedTuple):
     move: Indices  # [pair, next state]; move 0 stands for those that no candidate makes
     log_chance: Floats  # [move, candidate]
     paid: Floats  # [move, candidate]; empty unless rewards are evidence
+    reward_noise: float
     reward: Floats  # [candidate, pair], scaled
     policy: Indices  # [candidate, state]: its best pair
 
@@ -33,7 +35,7 @@ class Candidates(NamedTuple):
 def candidates_of(task: Task, setting: Setting) -> Candidates:
     if not isinstance(task.source, Family):
         floats, indices = np.zeros((0, 0)), np.zeros((0, 0), np.int32)
-        return Candidates(np.zeros(0), floats, indices, floats, floats, floats, indices)
+        return Candidates(np.zeros(0), floats, indices, floats, floats, 0.0, floats, indices)
     tables = [model.table() for model in task.models]
     cells = [(table.transition.owners(), table.transition.column) for table in tables]
     move = move_counts(setting).astype(np.int32)
@@ -53,6 +55,7 @@ def candidates_of(task: Task, setting: Setting) -> Candidates:
         move,
         logarithm(chance),
         paid if task.source.observe_rewards else np.zeros((0, 0)),
+        _reward_noise(paid),
         (np.array([table.reward for table in tables]) - setting.low) / setting.span,
         np.array([first_pairs(table, -gap) for table, gap in zip(tables, gaps, strict=True)]),
     )
@@ -60,27 +63,33 @@ def candidates_of(task: Task, setting: Setting) -> Candidates:
 
 @kernel(_nrt=False, forceinline=True)
 def weigh(
-    candidates: Candidates,
-    log_weights: Floats,
-    start: int,
-    move: int,
-    reward: float,
-    span: float,
-    out: Floats,
+    candidates: Candidates, log_weights: Floats, start: int, move: int, reward: float, out: Floats
 ) -> bool:
     """Write the log weights after a step, and say whether any is left.
 
     `start` is the state if this is the run's first step, and -1 after that.
     """
-    highest, rounding = -np.inf, REPORTED_ROUNDING * span + 1e-15 * abs(reward)
+    highest, paid = -np.inf, candidates.paid
+    reward = _meant(paid, move, reward) if len(paid) else reward
+    rounding = REWARD_ROUNDING * abs(reward) + candidates.reward_noise
     for candidate in range(len(out)):
         weight = log_weights[candidate] + candidates.log_chance[move, candidate]
         if start >= 0:
             weight += candidates.log_start[start, candidate]
-        if len(candidates.paid) and abs(candidates.paid[move, candidate] - reward) > rounding:
+        if len(paid) and abs(paid[move, candidate] - reward) > rounding:
             weight = -np.inf
         out[candidate], highest = weight, max(highest, weight)
     return highest > -np.inf
+
+
+@kernel(_nrt=False, forceinline=True)
+def _meant(paid: Floats, move: int, reward: float) -> float:
+    """The nearest reward that a candidate pays, if `reward` can be a rounding of it."""
+    meant, distance = reward, REPORTED_ROUNDING * abs(reward)
+    for candidate in range(paid.shape[1]):
+        if abs(paid[move, candidate] - reward) < distance:
+            meant, distance = paid[move, candidate], abs(paid[move, candidate] - reward)
+    return meant
 
 
 @kernel(_nrt=False)

@@ -17,7 +17,7 @@ def draw_rows(moves: Counts, prior: float, random: Streams, stream: int, rows: F
         for state in range(states):
             shape = prior + moves[pair, state]
             if shape < 1:
-                rows[pair, state] = _small_gamma(shape, random, stream)
+                rows[pair, state] = _small_gamma(prior, random, stream)
             else:
                 rows[pair, state] = _large_gamma(shape, random, stream)
             total += rows[pair, state]
@@ -31,11 +31,12 @@ def draw_rows(moves: Counts, prior: float, random: Streams, stream: int, rows: F
 @kernel(_nrt=False, forceinline=True)
 def _small_gamma(shape: float, random: Streams, stream: int) -> float:
     """Ahrens and Dieter (1974), algorithm GS."""
-    reach = 1 + shape / math.e
+    reach, power = 1 + shape / math.e, 1 / shape
     while True:
         place, chance = reach * uniform(random, stream), uniform(random, stream)
         if place <= 1:
-            value = math.exp(math.log(place) / shape)
+            # The default prior's power is whole, and multiplying is several times quicker.
+            value = place**10 if power == 10 else math.exp(math.log(place) * power)
             if chance <= 1 - value or chance <= math.exp(-value):
                 return value
         else:

@@ -1,6 +1,6 @@
 """What all continuing learners share. One mind serves both an experiment and the field."""
 
-import math
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -32,6 +32,8 @@ from beliefkit.learners.learner import (
 )
 from beliefkit.learners.registry import name_of
 from beliefkit.learners.task import Task, Unit
+
+LARGEST = sys.float_info.max
 
 
 class Mind(ABC):
@@ -191,7 +193,8 @@ class ContinuingAgent(Agent):
         pair = self._pairs.get((before, self._actions.position(action)))
         if pair is None:
             raise ModelError(f"action {show(action)} is not allowed in state {show(state)}")
-        if not isinstance(reward, float | Real | np.bool_) or not math.isfinite(reward):
+        reward = reward.item() if isinstance(reward, np.generic) else reward
+        if not isinstance(reward, float | Real) or not abs(reward) <= LARGEST:
             raise ModelError(f"a reward must be a finite number, not {show(reward)}")
         step = (before, pair, float(reward), after)
         if not self.mind.admits(*step):

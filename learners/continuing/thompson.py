@@ -196,8 +196,7 @@ def _decide(sampler: Sampler, state: int) -> int:
 def _weigh(sampler: Sampler, state: int, pair: int, reward: float, following: int) -> bool:
     candidates, memory = sampler.candidates, sampler.memory
     start, move = state if memory.clock[STEPS] == 0 else -1, candidates.move[pair, following]
-    span = sampler.setting.span
-    return weigh(candidates, memory.log_weights, start, move, reward, span, sampler.next_weights)
+    return weigh(candidates, memory.log_weights, start, move, reward, sampler.next_weights)
 
 
 @kernel(_nrt=False, forceinline=True)

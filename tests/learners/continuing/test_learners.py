@@ -1,0 +1,359 @@
+"""Continuing learners as a user meets them: in experiments, and in the field."""
+
+import math
+from concurrent.futures import ThreadPoolExecutor
+
+import cloudpickle
+import numpy as np
+import pytest
+
+import beliefkit as bk
+from beliefkit.framework.sampling import streams
+from beliefkit.framework.world import first_state, step, world_of
+from beliefkit.learners import registry
+from beliefkit.learners.continuing.learner import run_seeds
+from beliefkit.learners.continuing.truth import gaps_of
+from beliefkit.learners.learner import Batch
+from beliefkit.learners.task import Task
+from beliefkit.models import JumpRiverSwim, QueueControl, RandomMDP, RiverSwim, Tiger
+
+NAMES = ["dts", "tsde", "ucrl2", "kl-ucrl", "optimistic-q", "imed-rl"]
+UNKNOWN_REWARDS = bk.UCRL2(known_rewards=False)
+
+
+class QLearning(bk.ContinuingStrategy):
+    epsilon: bk.Probability = 0.1
+
+    def start(self, run):
+        run.q = np.where(run.allowed, 10.0, -np.inf)
+
+    def act(self, run, state):
+        if run.random.random() < self.epsilon:
+            return run.random.choice(np.flatnonzero(run.allowed[state]))
+        return run.q[state].argmax()
+
+    def update(self, run, state, action, reward, next_state):
+        run.q[state, action] += 0.1 * (
+            reward + 0.9 * run.q[next_state].max() - run.q[state, action]
+        )
+
+
+class Always(bk.ContinuingStrategy):
+    action: object = 0
+
+    def act(self, run, state):
+        return self.action
+
+
+EVERY = [*NAMES, UNKNOWN_REWARDS, QLearning()]
+
+
+@pytest.fixture(autouse=True)
+def _own_registry(monkeypatch):
+    registry.learner_names()
+    monkeypatch.setattr(registry, "_LEARNERS", dict(registry._LEARNERS))
+    bk.register("q-learning")(QLearning)
+
+
+def varied(model, **changes):
+    dense = model.compile().dense()
+    given = {"transition": dense.transition, "reward": dense.reward, "start": dense.start}
+    return bk.TabularMDP(**given | changes)
+
+
+def awkward(seed=0):
+    """Barred actions, rewards that depend on the move, and a random start."""
+    random, allowed = np.random.default_rng(seed), np.arange(12).reshape(4, 3) % 5 != 0
+    paid, start = random.normal(size=(3, 4, 4)), random.dirichlet(np.ones(4))
+    labels = {"states": "wxyz", "actions": "abc"}
+    return varied(
+        RandomMDP(4, 3, seed), allowed=allowed, transition_reward=paid, start=start, **labels
+    )
+
+
+SOURCES = {
+    "model": awkward(),
+    "family": bk.Family([awkward(0), awkward(1), awkward(2)]),
+    "seen rewards": bk.Family([awkward(0), awkward(1)], observe_rewards=True),
+}
+
+
+def drive(agent, model, random, steps, state=None):
+    """The pairs taken, and the last state."""
+    world, taken = world_of(model), []
+    state = first_state(world.start, random, 0) if state is None else state
+    for _ in range(steps):
+        action = agent.act(model.states[state])
+        assert isinstance(agent.learner, QLearning) or agent.act(model.states[state]) == action
+        following, _, reward = step(world, 0, state, model.actions.index(action), random, 0)
+        agent.update(model.states[state], action, reward, model.states[following])
+        taken.append((state, model.actions.index(action)))
+        state = following
+    return model.table().pairs(*np.array(taken).T), state
+
+
+def same(first, second):
+    return first.keys() == second.keys() and all(np.array_equal(first[k], second[k]) for k in first)
+
+
+@pytest.mark.parametrize(
+    ("model", "means", "errors"),
+    [
+        (RiverSwim(), [93.7, 96.5, 24_191, 27_897], [3.3, 4.1, 288, 384]),
+        (JumpRiverSwim(), [146.5, 136.8, 10_747, 12_268], [11.6, 7.9, 147, 125]),
+    ],
+)
+def test_regrets_agree_with_an_independent_prototype(model, means, errors):
+    learners = {"dts": "dts", "tsde": "tsde", "ucrl2": "ucrl2", "unknown": UNKNOWN_REWARDS}
+    result = bk.experiment(model, learners, steps=100_000)
+    combined = np.hypot(errors, result.standard_error[:, 0, -1])
+    assert (np.abs(result.mean[:, 0, -1] - means) < 3 * combined).all()
+
+
+@pytest.mark.parametrize(
+    ("model", "gain", "span"),
+    [(RiverSwim(), 0.428622434, 6.3103), (JumpRiverSwim(), 0.209602667, 3.2147)]
+    + [
+        (RandomMDP(*sizes), gain, None)
+        for sizes, gain in {
+            (6, 2, 0): 0.809415651,
+            (6, 2, 1): 0.789508268,
+            (6, 2, 2): 0.699463759,
+            (10, 4, 0): 0.837863250,
+        }.items()
+    ],
+)
+def test_regret_is_measured_from_the_reference_gains(model, gain, span):
+    table, states = model.compile().table(), len(model.states())
+    drift = np.eye(states)[table.state] - table.transition.matrix(states).toarray()
+    drift[:, 0] = 1
+    found, *bias = np.linalg.lstsq(drift, table.reward + gaps_of(Task.of(model, "steps"))[0])[0]
+    assert found == pytest.approx(gain, abs=1e-9)
+    assert span is None or np.ptp([0, *bias]) == pytest.approx(span, abs=1e-4)
+
+
+def test_a_fixed_policy_loses_the_difference_in_gain_at_every_step():
+    result = bk.experiment(RiverSwim(), Always(), steps=1001, replications=1)
+    assert result.times[-1] == 1001
+    assert result.regret[0, 0, 0] == pytest.approx(result.times * (0.428622434 - 0.005))
+
+
+def test_dawdling_on_the_way_to_the_best_state_is_regret():
+    """From state 0 the greedy way leads through state 1, which pays nothing."""
+    moves = np.eye(3)[[[1, 2, 2], [2, 2, 2]]]
+    model = bk.TabularMDP(moves, [[0.6, 0.5], [0, 0], [1, 1]], start=[1, 0, 0])
+    assert gaps_of(Task.of(model, "steps"))[0] == pytest.approx([0.9, 0, 0, 0, 0, 0])
+
+
+@pytest.mark.parametrize("source", SOURCES)
+@pytest.mark.parametrize("learner", EVERY, ids=str)
+def test_the_field_repeats_an_experiment_s_run_across_a_save(learner, source, tmp_path):
+    source = SOURCES[source]
+    result = bk.experiment(source, learner, steps=400, replications=1, seed=5)
+    truth = len(result.candidates) - 1
+    model = result.task.models[truth]
+    environment, choices = run_seeds(Batch(np.array([truth]), np.array([0]), 5), 0)
+    agent, random = bk.learner(learner, source, seed=choices), streams(environment, 1)
+    early, state = drive(agent, model, random, 37)
+    bk.save(agent, tmp_path / "agent")
+    agent = bk.load(tmp_path / "agent", source)
+    late, _ = drive(agent, model, random, 363, state)
+    regret = gaps_of(result.task)[truth, np.concatenate([early, late])].cumsum()
+    assert np.array_equal(regret[result.times - 1], result.regret[0, truth, 0])
+    recorded = result.posterior[0, truth, 0, -1]
+    assert np.isnan(recorded) if agent.posterior is None else agent.posterior[truth] == recorded
+    assert agent.steps == 400
+
+
+def test_learners_share_the_environment_and_workers_change_nothing():
+    learners = {"one": "optimistic-q", "two": "optimistic-q", "dts": "dts", "mine": QLearning()}
+    options = {"steps": 300, "replications": 6}
+    result = bk.experiment(SOURCES["family"], learners, **options)
+    assert np.array_equal(*result.regret[:2]) and result.standard_error[0, :, -1].all()
+    with ThreadPoolExecutor(2) as pool:
+        shared = bk.experiment(SOURCES["family"], learners, executor=pool, **options)
+    assert np.array_equal(shared.regret, result.regret)
+    batch = Batch(np.array([1]), np.array([2]), 0)
+    for index, learner in enumerate(learners.values()):
+        player = cloudpickle.loads(cloudpickle.dumps(registry.lookup(learner).player(result.task)))
+        assert np.array_equal(player(batch).regret[0], result.regret[index, 1, 2])
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_regret_slows_down(name):
+    curve, _ = bk.experiment(RandomMDP(3, 2, 1), name, steps=200_000, replications=2).curve(name)
+    assert curve[-1] - curve[-21] < 0.5 * curve[19]
+
+
+@pytest.mark.parametrize(("scale", "shift"), [(1e-12, 0), (2.0**40, 0), (1, -1024), (0, 3), (0, 0)])
+def test_the_range_of_the_rewards_changes_nothing(scale, shift):
+    model = RandomMDP(4, 2, 3)
+    moved = varied(model, reward=model.compile().dense().reward * scale + shift)
+    plain, result = (
+        bk.experiment(each, [*NAMES, UNKNOWN_REWARDS], steps=2000, replications=2).regret
+        for each in (model, moved)
+    )
+    assert result == pytest.approx(plain * scale, rel=1e-9, abs=0)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_an_action_with_a_huge_penalty_is_as_good_as_barred(name):
+    model = RandomMDP(4, 3, 3)
+    allowed, reward = np.arange(12).reshape(4, 3) != 0, model.compile().dense().reward
+    barred, fined = (
+        bk.experiment(each, name, steps=3000, replications=2).regret
+        for each in (
+            varied(model, allowed=allowed),
+            varied(model, reward=np.where(allowed, reward, -1e12)),
+        )
+    )
+    if name in ("dts", "tsde"):  # one more row is drawn, so the random numbers differ
+        assert fined.max() < 5 * barred.max()
+    else:
+        assert fined == pytest.approx(barred)
+
+
+def test_a_state_with_a_huge_penalty_does_not_hide_the_best_candidate():
+    def pit(good):
+        reward = np.array([[good == 0, good == 1, 0], [-1e12] * 3])
+        return bk.TabularMDP(np.eye(2)[[[0, 0], [0, 0], [1, 0]]], reward, start=[1, 0])
+
+    family = bk.Family([pit(0), pit(1)], observe_rewards=True)
+    assert bk.experiment(family, "tsde", steps=1000, replications=8).regret.max() <= 20
+
+
+def test_candidates_that_differ_only_in_rewards_are_told_apart_only_if_they_are_seen():
+    def result(seen, learners):
+        family = bk.Family.over(RiverSwim(), observe_rewards=seen, small_reward=[0.005, 0.9])
+        return bk.experiment(family, learners, steps=40_000, replications=4)
+
+    assert result(False, "tsde").posterior == pytest.approx(0.5)
+    assert result(False, "tsde").bayes_regret("tsde") > 4000
+    seeing = result(True, ["tsde", "kl-ucrl", "imed-rl"])
+    assert (seeing.posterior[0, ..., -1] == 1).all()
+    assert (seeing.mean[..., -1] - seeing.mean[..., -21] < 100).all()
+
+
+def test_a_logged_reward_may_be_rounded():
+    family = bk.Family.over(RiverSwim(), observe_rewards=True, small_reward=[1 / 3, 0.33334])
+    agent = bk.learner("tsde", family)
+    agent.update(0, "left", 0.333333, 0)
+    assert agent.posterior.tolist() == [1, 0]
+
+
+def test_the_first_state_is_evidence_once():
+    family = bk.Family([varied(RandomMDP(2), start=s) for s in ([0.9, 0.1], [0.3, 0.7])])
+    agent = bk.learner("dts", family)
+    for _ in range(2):
+        agent.update(0, agent.act(0), 0, 0)
+        assert agent.posterior == pytest.approx([0.75, 0.25])
+
+
+def test_candidates_may_have_states_of_their_own_or_no_prior_weight():
+    family = bk.Family.over(RiverSwim(), prior=[0.5, 0.5, 0], length=[3, 4, 5])
+    result = bk.experiment(family, NAMES, steps=2000, replications=2)
+    assert np.isfinite(result.regret).all()
+    assert result.posterior[0, :, 0, -1] == pytest.approx([1, 1, 0])
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_an_agent_learns_from_logged_steps(name):
+    model = bk.TabularMDP([[[0.9, 0.1]] * 2, [[0.1, 0.9]] * 2], [[0.1, 0], [1, 0.9]])
+    agent = bk.learner(name, model)
+    world, random, state = world_of(model.compile()), streams(0, 1), 0
+    agent.act(0)
+    for action in np.random.default_rng(0).integers(2, size=8000).tolist():
+        following, _, reward = step(world, 0, state, action, random, 0)
+        agent.update(state, action, reward, following)
+        state = following
+    assert [agent.act(0), agent.act(1)] == [1, 1]
+
+
+@pytest.mark.parametrize("learner", EVERY, ids=str)
+def test_bad_input_changes_nothing(learner):
+    agent = bk.learner(learner, SOURCES["seen rewards"])
+    before = agent.snapshot()
+    for report, cause in [
+        (("v", "b", 0, "w"), "unknown state 'v'"),
+        (("w", "b", 0, []), "unknown state"),
+        (("w", 1, 0, "w"), "unknown action 1"),
+        (("w", "a", 0, "w"), "action 'a' is not allowed in state 'w'"),
+        (("w", "b", math.nan, "w"), "finite number, not nan"),
+        (("w", "b", "1", "w"), "finite number, not '1'"),
+        (("w", "b", 10**400, "w"), "finite number"),
+    ]:
+        with pytest.raises(bk.ModelError, match=cause):
+            agent.update(*report)
+    with pytest.raises(bk.ModelError, match="unknown state"):
+        agent.act(0)
+    if agent.posterior is not None:
+        with pytest.raises(bk.ImpossibleObservation, match=r"'b' in state 'w' .* the reward 77"):
+            agent.update("w", "b", 77, "x")
+    assert same(agent.snapshot(), before)
+
+
+@pytest.mark.parametrize(
+    ("name", "field", "value"),
+    [
+        ("dts", "policies", 99),
+        ("ucrl2", "policy", -1),
+        ("tsde", "moves", -1),
+        ("imed-rl", "bias", np.inf),
+    ],
+)
+def test_a_damaged_snapshot_is_refused(name, field, value):
+    snapshot = bk.learner(name, RiverSwim()).snapshot()
+    snapshot[field].flat[0] = value
+    with pytest.raises(bk.ModelError, match=f"damaged.*{field}"):
+        registry.restore(snapshot, RiverSwim())
+
+
+def test_a_horizon_and_a_discount_are_ignored():
+    variants = (QueueControl(), QueueControl(horizon=None, discount=0.5))
+    for sources in (variants, [bk.Family.over(v, arrivals=[0.3, 0.6]) for v in variants]):
+        assert np.array_equal(*(bk.experiment(s, "dts", steps=500).regret for s in sources))
+
+
+class Ageing(RiverSwim):
+    horizon: int | None = 3
+
+    def reward(self, state, action, stage: int = 0):
+        return stage
+
+
+@pytest.mark.parametrize(
+    ("model", "cause"),
+    [
+        (Tiger(), "is a POMDP"),
+        (Ageing(), "stage"),
+        (varied(RiverSwim(), terminal=[5]), "never ends.*terminal states: 5"),
+        (bk.TabularMDP(np.eye(2)[None], [[0], [1]], states="ab"), "weakly communicating.*'a'.*'b'"),
+        (bk.TabularMDP([np.eye(2), [[0, 1], [0, 1]]], np.eye(2)), "weakly communicating"),
+    ],
+)
+def test_a_model_outside_the_setting_is_refused_with_the_reason(model, cause):
+    for source in (model, bk.Family([model, model])):
+        with pytest.raises(bk.ModelError, match=cause):
+            bk.experiment(source, "ucrl2", steps=10)
+        with pytest.raises(bk.ModelError, match=cause):
+            bk.learner("dts", source)
+
+
+def test_only_the_model_free_learner_takes_a_huge_model():
+    model = RiverSwim(length=4000).compile()
+    with pytest.raises(bk.ModelError, match="too many moves"):
+        bk.experiment(model, "tsde", steps=10)
+    assert bk.learner("optimistic-q", model).act(0) == "left"
+
+
+@pytest.mark.parametrize("action", [0, 3, -1, "b", 1.0, None])
+def test_a_strategy_must_choose_an_allowed_action(action):
+    with pytest.raises(bk.ModelError, match=r"Always chose.*position 0.*\[1, 2\]"):
+        bk.learner(Always(action=action), awkward()).act("w")
+
+
+def test_a_strategy_is_told_what_cannot_be_saved():
+    agent = bk.learner("q-learning", RiverSwim())
+    agent.mind.run.table = {(0, 1): 2}
+    with pytest.raises(bk.ModelError, match=r"dict in run\.table"):
+        agent.snapshot()
