@@ -105,9 +105,9 @@ def _idle_actions(model: Tabular) -> Iterator[Finding]:
                 rows.append(sensor[action * states : (action + 1) * states])
             parts = [part for row in rows for part in (row.indptr, row.indices, row.data)]
             for part in (table.state[pairs], table.reward[pairs] + 0.0, *parts):
-                digest.update(part.tobytes())
+                digest.update(np.asarray(part).tobytes())
     alike = defaultdict(list)
-    for action in np.flatnonzero(used):
+    for action in np.flatnonzero(used).tolist():
         alike[digests[action].digest()].append(model.actions[action])
     for group in alike.values():
         if len(group) > 1:

@@ -3,11 +3,14 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import cycle
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
+from beliefkit.framework.arrays import Floats
 from beliefkit.framework.tabular import Tabular
 from beliefkit.solvers.problem import APPROXIMATE
 from beliefkit.testing.oracles.arrays import Arrays
@@ -20,6 +23,7 @@ from beliefkit.testing.search import Broken, attempt, require
 from beliefkit.testing.shrinking import scaled, selected, sizes
 
 ROUNDING = 1e-9  # relative; all that is forgiven of a stated bound
+MIXING_STEPS = 1000  # about the longest that one of our chains takes to forget its start
 
 
 @dataclass(frozen=True)
@@ -53,8 +57,8 @@ class SolverLaws:
     time_limit: float
 
     def listed(self, hidden: bool) -> list[Callable[[Keywords], None]]:
-        common = [self.optimal, self.relabelled, self.scaled, self.shifted, self.convex]
-        return [*common, self.untouched] + [self.sandwiched, self.noisier] * hidden
+        common = (self.relabelled, self.scaled, self.shifted, self.convex, self.untouched)
+        return [self.optimal, *common, *((self.sandwiched, self.noisier) if hidden else ())]
 
     def optimal(self, given: Keywords) -> None:
         model = build(given)
@@ -68,7 +72,8 @@ class SolverLaws:
             lambda: f"It gives {claim}, but the optimum is {_range(*truth)}.",
         )
         if self.exact:
-            stated = min(getattr(answer, "tolerance", 0), self._slack(model, truth[0], APPROXIMATE))
+            loosest = APPROXIMATE * (abs(truth[0]) + _reward_sizes(model)[-1])
+            stated = min(getattr(answer, "tolerance", 0), loosest)
             accepted = max(stated, self._slack(model, truth[0], self.tolerance))
             require(
                 claim.upper - claim.lower <= accepted,
@@ -139,7 +144,7 @@ class SolverLaws:
         model, claim = Arrays.of(build(given)), self._claim(given)
         blind, seeing = (blind_values(model) @ model.start).max(), best_values(model) @ model.start
         require(
-            claim.meets(blind, seeing),
+            claim.meets(blind, float(seeing)),
             "blind value ≤ POMDP value ≤ MDP value",
             lambda: (
                 f"It gives {claim}, but repeating one action earns {blind:.12g}, "
@@ -167,15 +172,16 @@ class SolverLaws:
     def _bounds_hold_elsewhere(self, model: Tabular, solution: Any) -> None:
         states, last = len(model.states), (model.horizon or 1) - 1
         slope = np.arange(1, states + 1) / (states * (states + 1) / 2)
-        places = [*range(states)] if model.kind == "mdp" else [np.eye(states)[-1], slope]
-        for stage, place in zip((0, last, last // 2, 0) * states, places[::-1], strict=False):
-            belief = np.eye(states)[place] if model.kind == "mdp" else place
+        seen = model.kind == "mdp"
+        beliefs = np.eye(states)[::-1] if seen else np.array([slope, np.eye(states)[-1]])
+        for stage, belief in zip(cycle((0, last, last // 2)), beliefs, strict=False):
+            place = int(belief.argmax()) if seen else belief
             truth = optimal_bounds(model, belief, average=self.average, stage=stage)
-            bounds = attempt(lambda x=place, n=stage: solution.bounds_at(x, n), self.time_limit)  # type: ignore[misc]
-            if not Claim(*bounds, self._slack(model, truth[0], ROUNDING)).meets(*truth):
+            lower, upper = attempt(partial(solution.bounds_at, place, stage), self.time_limit)
+            if not Claim(lower, upper, self._slack(model, truth[0], ROUNDING)).meets(*truth):
                 raise Broken(
                     "its bounds are true everywhere",
-                    f"bounds_at({literal(place)}, stage={stage}) says {_range(*bounds)}, "
+                    f"bounds_at({literal(place)}, stage={stage}) says {_range(lower, upper)}, "
                     f"but the optimum is {_range(*truth)}.",
                 )
 
@@ -201,14 +207,19 @@ class SolverLaws:
         return Claim(lower, upper, slack)
 
     def _slack(self, model: Tabular, value: float, relative: float) -> float:
-        """The error to forgive. Penalties and jackpots do not count towards the usual reward."""
-        arrays = Arrays.of(model)
-        rewards = np.abs(np.append(arrays.reward, arrays.final_reward))
-        smallest = rewards[rewards > 0].min() if rewards.any() else 1.0
-        usual = rewards[rewards <= 100 * smallest].max(initial=smallest)
-        steps = 1.0 if self.average else max(1.0, most_steps(arrays))
-        threshold = self.resolution * max(1.0, rewards.max()) * (1000 if self.average else steps)
+        """The error to forgive. Going by the median reward keeps a penalty from hiding others."""
+        paid = _reward_sizes(model)
+        usual = paid[(len(paid) - 1) // 2]
+        steps = 1.0 if self.average else max(1.0, most_steps(Arrays.of(model)))
+        threshold = self.resolution * max(1.0, paid[-1]) * (MIXING_STEPS if self.average else steps)
         return float(relative * (abs(value) + steps * usual) + threshold)
+
+
+def _reward_sizes(model: Tabular) -> Floats:
+    """The distinct sizes other than 0, rising; or just 1 if nothing is ever paid."""
+    arrays = Arrays.of(model)
+    paid = np.unique(np.abs(np.append(arrays.reward, arrays.final_reward)))
+    return paid[paid > 0] if paid.any() else np.ones(1)
 
 
 def _number(answer: Any) -> float:

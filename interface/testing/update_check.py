@@ -38,7 +38,8 @@ def check_belief_update(
     valid_effort(update, examples, time_limit)
     if options.get("staged"):
         raise ModelError("a belief update is not told the stage, so it cannot be checked on stages")
-    recipe = Recipe("pomdp", "discounted", **{"max_states": 5, "max_observations": 4} | options)
+    usual: Keywords = {"max_states": 5, "max_observations": 4}
+    recipe = Recipe("pomdp", "discounted", **usual | options)
     pick = random.Random(seed).choice
     law = _BayesRule(update, tolerance, time_limit)
     search = Search("The update", simpler, lambda model: f"model = {model_code(model)}", [law])

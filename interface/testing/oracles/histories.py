@@ -41,8 +41,9 @@ def histories(model: Model, policy: Any, *, rewards: bool = False) -> dict[Histo
     hidden = model.compile().kind == "pomdp"
     chances: dict[History, float] = defaultdict(float)
     for path in paths(model, policy):
-        seen = (None, path.seen) if hidden else (path.seen, None)
-        chances[History(path.actions, *seen, path.rewards if rewards else None)] += path.chance
+        states, observations = (None, path.seen) if hidden else (path.seen, None)
+        shown = path.rewards if rewards else None
+        chances[History(path.actions, states, observations, shown)] += path.chance
     return dict(chances)
 
 

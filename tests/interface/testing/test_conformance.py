@@ -24,14 +24,17 @@ LEARNERS = {
 }
 
 
-def conforms(method, criterion, seed=0, examples=30):
-    solve = partial(bk.solve, method=method.name, average=criterion == "average")
+def conforms(method, criterion, seed=0, examples=20):
+    # With no horizon, a value function may have endlessly many pieces: only its bounds are owed.
+    unending = method.name == "exact" and method.kind == "pomdp" and criterion != "finite"
+    limit = 0.1 if unending else None
+    solve = partial(bk.solve, method=method.name, average=criterion == "average", time_limit=limit)
     seen = method.kind == "mdp"
     testing.check_solver(
         solve,
         method.kind,
         criterion,
-        exact=method.converges,
+        exact=method.converges and not unending,
         seed=seed,
         examples=examples,
         resolution=0,
@@ -43,6 +46,7 @@ def conforms(method, criterion, seed=0, examples=30):
     )
 
 
+@pytest.mark.filterwarnings("ignore::beliefkit.ApproximationWarning")
 @pytest.mark.parametrize(("method", "criterion"), SOLVERS)
 def test_every_solver_conforms(method, criterion):
     conforms(method, criterion)

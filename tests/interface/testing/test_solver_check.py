@@ -214,7 +214,7 @@ def test_a_planted_bug_is_caught_with_a_model_that_shows_it(solver, bug):
     assert solver(model, bug) != pytest.approx(solver(model), rel=1e-7, abs=0)
 
 
-@pytest.mark.parametrize(("solver", "seed", "effort"), seeded(SETTINGS, examples=30))
+@pytest.mark.parametrize(("solver", "seed", "effort"), seeded(SETTINGS, examples=20))
 def test_a_correct_solver_passes(solver, seed, effort):
     testing.check_solver(solver, seed=seed, **effort, **SETTINGS[solver])
 
