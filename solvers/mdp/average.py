@@ -79,7 +79,9 @@ class Search:
         if len(values) <= SMALL:
             pairs, unit = first_pairs(self.table, self.table.reward), self.problem.typical_reward
             gain = unichain_policy_iteration(self.bellman.choices, unit, pairs, values)
-            return self._bracket(values)[1] if np.isfinite(gain) else self.from_policy(pairs)
+            if np.isfinite(gain) and np.abs(values).max() < 1e300:
+                return self._bracket(values)[1]
+            return self.from_policy(pairs)
         self.looks_ahead = True
         for _ in range(FAST_ROUNDS):
             change, done = self._bracket(values)
@@ -96,16 +98,14 @@ class Search:
         values, typical = np.zeros(len(self.pairs)), self.problem.typical_reward
         for leak in LEAKS:
             bellman = self.bellman.with_discount(1 - leak)
-            for values, upper in brackets(bellman, values, Adaptive(), self.clock):  # noqa: B020
-                if (upper[0] - values[0]) * leak < 1e-3 * typical:
+            for lower, upper in brackets(bellman, values, Adaptive(), self.clock):
+                if leak * (upper[0] - lower[0]) < 1e-3 * typical or self.clock.expired():
                     break
-                if self.clock.expired():
-                    break
-            if self._bracket(values - values.max())[1]:
+            if self._bracket(lower - lower.max())[1]:
                 return True
-            if leak * np.ptp(values) < typical:
+            if leak * np.ptp(lower) < typical:
                 break
-            values = values + 9 * values.max()
+            values = lower + 9 * lower.max()  # the gain counts ten times as much at the next leak
         self.pairs = bellman.pairs
         return False
 

@@ -7,13 +7,22 @@ from beliefkit.framework.errors import ModelError
 from beliefkit.framework.kernels import kernel
 from beliefkit.framework.policies.states import StatePolicy
 from beliefkit.solvers.bounds import StateBounds
-from beliefkit.solvers.mdp.bellman import TIE, Bellman, Choices, Step, back_up, q_values
+from beliefkit.solvers.mdp.bellman import (
+    TIE,
+    Bellman,
+    Choices,
+    Step,
+    back_up,
+    q_values,
+    require_representable,
+)
 from beliefkit.solvers.mdp.shortcuts import ENTRIES_WORTH_SHARING
 from beliefkit.solvers.problem import Problem
 from beliefkit.solvers.solution import Solution
 
 MOST_DECISIONS = 10**9  # stages times states, at 12 bytes each
-SECONDS_TO_BOUND_A_DECISION = 5e-9
+SECONDS_TO_BOUND_A_DECISION = 1.5e-8
+GRACE = 0.1  # seconds
 ENTRIES_BETWEEN_CLOCK_READS = 2_000_000
 
 
@@ -29,7 +38,15 @@ def backward_induction(problem: Problem, method: str = "backward-induction") -> 
     choice = np.empty((horizon, states), np.int32)
     values[horizon] = model.final_reward
     unsolved = _induct(problem, values, choice)
-    lower, upper = _extrapolate(problem, values, choice, unsolved) if unsolved else (values, values)
+    require_representable(values[unsolved])
+    if not unsolved:
+        return _solution(problem, method, choice, values[:-1], values[:-1])
+    if model.staged:
+        lower, upper = _bound_by_rewards(problem, values, choice, unsolved)
+    elif unsolved * states * SECONDS_TO_BOUND_A_DECISION < problem.clock.remaining() + GRACE:
+        lower, upper = _repeat_rule(problem, values, choice, unsolved)
+    else:
+        return _outline(problem, method, values, choice)
     return _solution(problem, method, choice, lower[:-1], upper[:-1])
 
 
@@ -52,7 +69,7 @@ def _induct(problem: Problem, values: Floats, choice: Indices) -> int:
             bellman.backup_into(values[stage], choice[stage], values[stage + 1], margin)
         if problem.clock.remaining() <= stage * states * SECONDS_TO_BOUND_A_DECISION:
             break
-    return stage
+    return int(stage)
 
 
 def _margin(problem: Problem) -> float:
@@ -73,31 +90,49 @@ def _induct_small(
             lead[state] = 0.0
         later, now = values[stage + 1], values[stage]
         step = Step(later, discount, margin, 0.0, pairs, lead, now, choice[stage])
-        back_up(choices, step, None, None, np.int64(0), states)
+        back_up(choices, step, None, None, 0, states)
 
 
-def _extrapolate(
+def _bound_by_rewards(
     problem: Problem, values: Floats, choice: Indices, unsolved: int
 ) -> tuple[Floats, Floats]:
-    """A policy and bounds for the stages that there was no time to solve."""
-    model, discount = problem.model, problem.criterion.discount
-    lower, upper = values, np.empty_like(values)
-    upper[unsolved:] = values[unsolved:]
-    if model.staged:
-        for stage in reversed(range(unsolved)):
-            table = model.table(stage)
-            first = table.first_pair[:-1]
-            choice[stage] = table.action[first]
-            lower[stage] = table.reward[first] + discount * lower[stage + 1].min()
-            upper[stage] = table.reward.max() + discount * upper[stage + 1].max()
-        return lower, upper
-    # Repeating the last rule, each further stage adds between the last's least and most.
-    change = values[unsolved] - values[unsolved + 1]
-    weight = np.cumsum(discount ** np.arange(1.0, unsolved + 1))[::-1, None]
-    choice[:unsolved] = choice[unsolved]
-    np.add(upper[unsolved], weight * change.min(), out=lower[:unsolved])
-    np.add(upper[unsolved], weight * change.max(), out=upper[:unsolved])
+    """Take the first action in the stages that there was no time to solve."""
+    discount, lower, upper = problem.criterion.discount, values, values.copy()
+    for stage in reversed(range(unsolved)):
+        table = problem.model.table(stage)
+        first = table.first_pair[:-1]
+        choice[stage] = table.action[first]
+        lower[stage] = table.reward[first] + discount * lower[stage + 1].min()
+        upper[stage] = table.reward.max() + discount * upper[stage + 1].max()
     return lower, upper
+
+
+def _repeat_rule(
+    problem: Problem, values: Floats, choice: Indices, unsolved: int
+) -> tuple[Floats, Floats]:
+    """Use the earliest solved stage's rule in the stages that there was no time to solve."""
+    lower, upper = values, np.empty_like(values)
+    upper[unsolved:], choice[:unsolved] = values[unsolved:], choice[unsolved]
+    least, most = _growth(problem, values, unsolved)
+    np.add(upper[unsolved], least[:-1], out=lower[:unsolved])
+    np.add(upper[unsolved], most[:-1], out=upper[:unsolved])
+    return lower, upper
+
+
+def _outline(problem: Problem, method: str, values: Floats, choice: Indices) -> Solution:
+    """With no time even to fill the tables: the last rule throughout, and one bound a stage."""
+    least, most = _growth(problem, values, len(choice) - 1)
+    parts = choice[-1].copy(), values[-2].min() + least, values[-2].max() + most
+    return _solution(problem, method, *(np.broadcast_to(part, choice.shape) for part in parts))
+
+
+def _growth(problem: Problem, values: Floats, solved: int) -> tuple[Floats, Floats]:
+    """[stage up to `solved`, 1]: the least and the most by which a value can pass that stage's,
+    since no stage adds less than the next one's least or more than its most."""
+    change = values[solved] - values[solved + 1]
+    powers = problem.criterion.discount ** np.arange(solved + 1.0)
+    weight = np.cumsum(powers)[::-1, None] - 1
+    return weight * change.min(), weight * change.max()
 
 
 def certified(problem: Problem, pairs: list[Indices]) -> Solution | None:

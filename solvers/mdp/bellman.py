@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from beliefkit.framework.arrays import Floats, Indices, Rows
+from beliefkit.framework.errors import ModelError
 from beliefkit.framework.kernels import in_parallel, kernel, thread_count
 from beliefkit.framework.table import Table
 from beliefkit.solvers.mdp.prefetch import prefetch_rows
@@ -50,6 +51,8 @@ class Bellman:
     Identical rows are multiplied once. A state's other actions are left out for as long as the
     values have moved too little for any to catch up (Hastings and van Nunen 1977).
     """
+
+    _previous: Floats
 
     def __init__(self, choices: Choices, discount: float, *, once: bool = False) -> None:
         self.choices = choices
@@ -100,7 +103,9 @@ class Bellman:
 
     def rounding(self, before: Floats, after: Floats) -> float:
         """The most that rounding and the rule for ties can have moved a backed-up value."""
-        return self._precision * float(np.abs(before).max() + np.abs(after).max())
+        size = float(np.abs(before).max()) + float(np.abs(after).max())
+        require_representable(size / (1 - self.discount or 1.0))
+        return self._precision * size
 
     @cached_property
     def _precision(self) -> float:
@@ -111,7 +116,9 @@ class Bellman:
         self.discount = float(discount)
         self.pairs = self.choices.first_pair[:-1].copy()  # [state]: as the last backup chose
         self._lead = np.zeros(len(self.pairs))
-        self._previous = np.zeros(len(self.pairs))  # callers leave backed-up values unchanged
+        self._previous = np.zeros(
+            len(self.pairs)
+        )  # callers leave backed-up values unchanged
 
     def _run(self, step: Step, shared: Shared | None) -> None:
         in_parallel(
@@ -122,6 +129,13 @@ class Bellman:
     def _parts(self, count: int) -> list[slice]:
         cuts = [count * part // self._threads for part in range(self._threads + 1)]
         return [slice(*ends) for ends in pairwise(cuts)]
+
+
+def require_representable(values: Floats | float) -> None:
+    if not np.isfinite(values).all():
+        raise ModelError(
+            "the values pass 1e308, the largest float: scale the rewards down or discount them"
+        )
 
 
 # Unsigned indices spare numba's test for a negative one, which doubles the cost of these loops.
@@ -161,7 +175,7 @@ def back_up(
         settled = lead[state] > 0
         if held is not None and settled:
             if held.pair[state] != pairs[state]:
-                prefetch_rows(transition, pairs, np.int64(state))
+                prefetch_rows(transition, pairs, int(state))
                 _hold(choices, pairs[state], state, held)
             out[state] = held.reward[state] + discount * row_product(held.rows, state, values)
             choice[state] = held.action[state]
@@ -206,4 +220,4 @@ def _movement(values: Floats, previous: Floats) -> float:
         value, change = values[state], values[state] - previous[state]
         least, most = change if change < least else least, change if change > most else most
         largest = abs(value) if abs(value) > largest else largest
-    return most - least + 8 * TIE * largest
+    return float(most - least + 8 * TIE * largest)

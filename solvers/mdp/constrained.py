@@ -176,7 +176,7 @@ class Columns:
         feasible = (self.excess <= SLACK).all(axis=0)
         if feasible.any():
             best = np.argmax(np.where(feasible, self.values, -np.inf))
-            yield rules_of(self.problem, self.policies, np.eye(len(feasible))[best])
+            yield rules_of(self.problem, self.policies, np.eye(len(self.values))[best])
 
     def _joined_up(self) -> list[Floats]:
         """The mix, wandering between its closed classes as often as the tolerance can pay for."""
@@ -216,7 +216,8 @@ class Columns:
             if price > 0
         )
         return ModelError(
-            f"the constraints on {name} are infeasible: the nearest policy has {', and '.join(misses)}"
+            f"the constraints on {name} are infeasible: the nearest policy has "
+            + ", and ".join(misses)
         )
 
 

@@ -90,7 +90,7 @@ class Adaptive:
     """Plain sweeps while the chain mixes fast; then ever finer linear solves, and looking ahead."""
 
     def __init__(self) -> None:
-        self._fast_rounds, self._reduction = FAST_ROUNDS, 0.02
+        self._fast_rounds, self._reduction = FAST_ROUNDS, 0.2
 
     def __call__(self, bellman: Bellman, values: Floats, change: Floats, clock: Clock) -> Floats:
         if len(values) <= SMALL:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from beliefkit.framework.arrays import Flags, Floats, Indices, Rows, starts
+from beliefkit.framework.arrays import Flags, Floats, Indices, Rows, SparseMatrix
 from beliefkit.framework.kernels import kernel
 from beliefkit.framework.table import Table
 
@@ -35,18 +35,24 @@ def distances(graph: Rows, targets: Flags) -> Floats:
     return np.asarray(dijkstra(backward, indices=sources, unweighted=True, min_only=True))
 
 
+def by_state(table: Table, weight: Floats) -> SparseMatrix:
+    """[state, pair]: each pair's weight, in the row of its own state."""
+    pairs = np.arange(len(weight), dtype=np.int32)
+    return Rows(table.first_pair, pairs, weight).matrix(len(weight))
+
+
+def rule_transition(table: Table, rule: Floats) -> Rows:
+    """[state, next state]: the pairs' rows, added up with the weights in `rule`."""
+    taken = Rows.of(by_state(table, rule).copy()).matrix(len(rule))
+    return Rows.of(taken @ table.transition.matrix(len(table.first_pair) - 1))
+
+
 def state_graph(table: Table, usable: Flags) -> Rows:
     """[state, next state]: the moves of the usable pairs."""
-    states = len(table.first_pair) - 1
-    pairs = np.flatnonzero(usable).astype(np.int32)
-    taken = Rows(
-        starts(np.bincount(table.state[pairs], minlength=states)), pairs, usable[pairs] * 1.0
-    )
-    graph = taken.matrix(len(usable)) @ table.transition.matrix(states)
-    return Rows.of(graph)
+    return rule_transition(table, usable.astype(np.float64))
 
 
-def first_pairs(table: Table, score: Floats) -> Indices:
+def first_pairs(table: Table, score: Floats | Flags) -> Indices:
     """[state]: its first pair with the highest score."""
     best = np.maximum.reduceat(score, table.first_pair[:-1])
     pairs = np.where(score == best[table.state], np.arange(len(score)), len(score))
@@ -91,9 +97,9 @@ def surely_reaching(table: Table, targets: Flags) -> tuple[Indices, Flags]:
 def lasting(table: Table, usable: Flags) -> Flags:
     """The usable pairs after which, come what may, there is always another."""
     states, usable = len(table.first_pair) - 1, usable.copy()
-    pairs = np.flatnonzero(usable)
+    pairs = np.flatnonzero(usable).astype(np.int32)
     entering = Rows.of(table.transition.matrix(states)[pairs].T)
-    left = np.bincount(table.state[pairs], minlength=states)
+    left = np.bincount(table.state[pairs], minlength=states).astype(np.int32)
     _drop_dead_ends(entering, pairs, table.state, left, usable)
     return usable
 

@@ -16,7 +16,7 @@ SWEPT_PAIRS_PER_STATE = 16
 
 @kernel(fastmath={"contract"}, _nrt=False, forceinline=True)
 def _advantage(
-    choices: Choices, pair: int, state: int, values: Floats, discount: float
+    choices: Choices, pair: int, state: int | np.uint32, values: Floats, discount: float
 ) -> tuple[float, float]:
     """A pair's advantage, and its discounted chance of leaving the state."""
     first, column, weight = choices.transition
@@ -58,7 +58,7 @@ def improve(choices: Choices, values: Floats, margin: float, pairs: Indices) -> 
             if pair == pairs[state]:
                 bar = advantage + rounding + margin
             if advantage - rounding > best:
-                best, chosen = advantage - rounding, pair
+                best, chosen = advantage - rounding, np.uint32(pair)
         if best > bar:
             pairs[state] = chosen
             switches += 1

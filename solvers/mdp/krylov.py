@@ -4,6 +4,7 @@ Scaled to a unit diagonal, the matrix is I - L - U. The iteration runs on
 (I - L)⁻¹ (I - L - U) (I - U)⁻¹, which costs one pass over the entries (Eisenstat 1981).
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -12,8 +13,6 @@ from beliefkit.framework.arrays import Floats, Indices, Rows
 from beliefkit.framework.kernels import kernel
 from beliefkit.solvers.mdp.timing import OutOfTime
 from beliefkit.solvers.problem import Clock
-
-PATIENCE = 40  # steps in which the residual must fall tenfold
 
 
 class Splitting(NamedTuple):
@@ -34,7 +33,9 @@ def bicgstab(splitting: Splitting, right: Floats, reduction: float, clock: Clock
     direction, work = residual.copy(), np.empty((3, len(right)))
     # A random shadow keeps a sparse right side from breaking the recurrence down.
     shadow = np.random.default_rng(0).random(len(right))
-    mark, patience = np.inf, PATIENCE
+    # The residual must fall tenfold in about the time that it takes to factorise a grid.
+    allowance = 40 + math.isqrt(len(right)) // 2
+    mark, patience = np.inf, allowance
     while patience:
         if clock.expired():
             raise OutOfTime
@@ -42,7 +43,7 @@ def bicgstab(splitting: Splitting, right: Floats, reduction: float, clock: Clock
         if size <= reduction:
             _solve_upper(splitting, result)
             return result * scale
-        mark, patience = (size / 10, PATIENCE) if size < mark else (mark, patience - 1)
+        mark, patience = (size / 10, allowance) if size < mark else (mark, patience - 1)
     return None
 
 

@@ -10,12 +10,14 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from beliefkit.framework.arrays import Flags, Floats, Indices, Rows, SparseMatrix
+from beliefkit.framework.arrays import Flags, Floats, Indices, SparseMatrix
+from beliefkit.framework.errors import ModelError
 from beliefkit.framework.table import Table
-from beliefkit.solvers.mdp.graphs import any_pair, first_pairs
+from beliefkit.solvers.mdp.graphs import any_pair, by_state, first_pairs
 from beliefkit.solvers.mdp.timing import OutOfTime, within
 from beliefkit.solvers.problem import Clock, Problem
 
+MOST_ENTRIES = 5_000_000
 WIDEST_REWARD = 1e6  # typical rewards; beyond this a penalty would only drown the others
 
 
@@ -41,6 +43,17 @@ def maximise(clock: Clock, build: Callable[[Any], tuple[Any, list[Any]]]) -> lis
         return constraints if programme.status == cvxpy.OPTIMAL else None
 
     return within(clock, run)
+
+
+def require_small(problem: Problem) -> None:
+    model = problem.model
+    entries = sum(len(table.transition.column) for table in model.tables)
+    entries *= (problem.criterion.horizon or 1) // len(model.tables)
+    if entries > MOST_ENTRIES:
+        raise ModelError(
+            f"the linear programme for {model.name} would have {entries:,} transitions, and the "
+            f"limit is {MOST_ENTRIES:,}; use method='auto'"
+        )
 
 
 def finite_policy(problem: Problem) -> list[Indices] | None:
@@ -91,7 +104,7 @@ def total_policy(problem: Problem, safe: Flags, can_rest: Flags) -> Indices | No
     stops = sparse.eye_array(len(can_rest), format="csc")[:, can_rest]
     reward = np.concatenate([table.reward[safe], np.zeros(stops.shape[1])])
     flow = sparse.hstack([balance, stops], "csr")
-    taken = _frequencies(problem, reward, flow, any_pair(table, safe) * 1.0)
+    taken = _frequencies(problem, reward, flow, any_pair(table, safe).astype(np.float64))
     if taken is None:
         return None
     score = np.full(len(safe), -np.inf)
@@ -117,8 +130,7 @@ def _frequencies(
 
 def _leaving(table: Table) -> SparseMatrix:
     """[state, pair]"""
-    pairs = len(table.reward)
-    return Rows(table.first_pair, np.arange(pairs, dtype=np.int32), np.ones(pairs)).matrix(pairs)
+    return by_state(table, np.ones(len(table.reward)))
 
 
 def _entering(table: Table) -> SparseMatrix:

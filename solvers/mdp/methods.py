@@ -86,6 +86,7 @@ def modified_policy_iteration(problem: Problem) -> Solution:
 def linear_programme(problem: Problem) -> Solution:
     if problem.constraints:
         return solve_constrained(problem, auto)
+    lp.require_small(problem)
     match problem.criterion.kind:
         case "finite":
             pairs = lp.finite_policy(problem)

@@ -6,9 +6,9 @@ import numpy as np
 
 from beliefkit.framework.arrays import Floats, Indices, Rows
 from beliefkit.framework.kernels import kernel
-from beliefkit.framework.table import Table
 from beliefkit.solvers.mdp.bellman import q_values
 from beliefkit.solvers.mdp.chains import Chain, chain_values
+from beliefkit.solvers.mdp.graphs import rule_transition
 from beliefkit.solvers.problem import Clock, Problem
 
 
@@ -54,7 +54,7 @@ def occupancy_of(problem: Problem, choice: Indices) -> Occupancy:
 def rule_values(
     problem: Problem, rules: list[Floats], amounts: list[Floats], final: Floats
 ) -> Floats:
-    """[layer, state]: the sum of `amounts`, taking pairs with probabilities `rules[layer][pair]`."""
+    """[layer, state]: the sum of `amounts`, taking pairs with chances `rules[layer][pair]`."""
     model, criterion = problem.model, problem.criterion
     values = np.empty((len(rules), len(model.states)))
     if criterion.kind != "finite":
@@ -67,12 +67,6 @@ def rule_values(
         worth = q_values(table.transition, amount, final, criterion.discount)
         final = values[stage] = np.add.reduceat(rules[stage] * worth, table.first_pair[:-1])
     return values
-
-
-def rule_transition(table: Table, rule: Floats) -> Rows:
-    """[state, next state]"""
-    taken = Rows(table.first_pair, np.arange(len(rule), dtype=np.int32), rule).matrix(len(rule))
-    return Rows.of(taken @ table.transition.matrix(len(table.first_pair) - 1))
 
 
 @kernel

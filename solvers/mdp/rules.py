@@ -5,8 +5,8 @@ import numpy as np
 from beliefkit.framework.arrays import Floats
 from beliefkit.framework.table import Table
 from beliefkit.solvers.mdp.chains import Chain
-from beliefkit.solvers.mdp.graphs import any_pair, end_components
-from beliefkit.solvers.mdp.occupancy import Occupancy, rule_transition
+from beliefkit.solvers.mdp.graphs import any_pair, end_components, rule_transition
+from beliefkit.solvers.mdp.occupancy import Occupancy
 from beliefkit.solvers.problem import Clock, Problem
 
 
@@ -52,7 +52,7 @@ def wandering_counts(problem: Problem, counts: Floats) -> Floats:
     table = problem.model.table()
     affordable = (counts > 0) | (table.reward > -1e6 * problem.typical_reward)
     _, inside = end_components(table, affordable)
-    rule = _in_proportion(table, inside * 1.0, np.zeros(len(counts)))
+    rule = _in_proportion(table, inside.astype(np.float64), np.zeros(len(counts)))
     rule[table.first_pair[:-1][~any_pair(table, inside)]] = 1.0
     start = np.add.reduceat(counts, table.first_pair[:-1])
     chain = Chain(rule_transition(table, rule), np.arange(len(start), dtype=np.int32), Clock())

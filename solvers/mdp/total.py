@@ -15,7 +15,7 @@ from beliefkit.framework.criterion import Criterion
 from beliefkit.framework.errors import ModelError
 from beliefkit.framework.labels import listing
 from beliefkit.solvers.mdp.average import Search, solve_average
-from beliefkit.solvers.mdp.bellman import TIE, Choices
+from beliefkit.solvers.mdp.bellman import TIE, Choices, require_representable
 from beliefkit.solvers.mdp.chains import ZERO_GAIN, Chain
 from beliefkit.solvers.mdp.graphs import (
     any_pair,
@@ -68,7 +68,7 @@ class Ending:
         self.problem, self.table = problem, problem.model.table()
         table, self.incumbent = self.table, Incumbent(problem)
         resting = lasting(table, table.reward == 0)
-        self.can_rest, self.rest = any_pair(table, resting), first_pairs(table, resting * 1.0)
+        self.can_rest, self.rest = any_pair(table, resting), first_pairs(table, resting)
         onward, self.safe = surely_reaching(table, self.can_rest)
         self.doomed = ~any_pair(table, self.safe)  # no policy surely comes to rest from these
         self.pairs = self.incumbent.pairs = np.where(self.can_rest, self.rest, onward)
@@ -99,6 +99,7 @@ class Ending:
     def iterate_policies(self, look_ahead: LookAhead | None) -> None:
         pairs, chain = self.pairs, self._chain(self.pairs)
         values = chain.total(self._reward(pairs))
+        require_representable(values)
         while True:
             surplus = advantages(self.choices, values, 1.0)
             if self._offer(pairs, values, self._ceiling(values, surplus)):
@@ -199,7 +200,10 @@ class Ending:
     def _best_average(self, reward: Floats) -> Incumbent:
         model = with_rewards(self.problem.model, [reward])
         average = Problem(model, Criterion(average=True), 0.0, clock=self.problem.clock)
-        return solve_average(average, Search.from_policy)
+        best = solve_average(average, Search.from_policy)
+        if self.problem.clock.expired():
+            raise OutOfTime
+        return best
 
     def _chain(self, pairs: Indices) -> Chain:
         return Chain(self.table.transition, pairs, self.problem.clock)

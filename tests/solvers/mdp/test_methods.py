@@ -7,7 +7,7 @@ from scipy import sparse
 
 import beliefkit as bk
 from beliefkit import testing
-from beliefkit.solvers.mdp import shortcuts
+from beliefkit.solvers.mdp import backward, shortcuts
 from beliefkit.solvers.mdp.bellman import Choices
 from beliefkit.solvers.mdp.unichain import unichain_policy_iteration
 
@@ -262,7 +262,7 @@ def test_unsolved_stages_get_a_policy_and_true_bounds(staged):
 
 def test_a_policy_too_large_to_store_is_refused():
     with pytest.raises(bk.ModelError, match="too large to store"):
-        bk.solve(deterministic({0: {"stay": (0, 1)}}), horizon=10**10)
+        bk.solve(deterministic({0: {"stay": (0, 1)}}), horizon=2 * 10**9)
 
 
 @pytest.mark.parametrize(("seed", "gain"), [(0, 0.809415651), (1, 0.789508268), (2, 0.699463759)])
@@ -274,3 +274,22 @@ def test_the_planning_kernel(seed, gain):
     pairs, bias = choices.first_pair[:-1].copy(), np.empty(6)
     assert unichain_policy_iteration(choices, 1.0, pairs, bias) == pytest.approx(gain, abs=1e-9)
     np.testing.assert_allclose((reward + (transition @ bias).T).max(axis=1) - bias, gain, atol=1e-9)
+
+
+def test_with_no_time_to_fill_the_tables_the_bounds_are_still_true(monkeypatch):
+    monkeypatch.setattr(backward, "GRACE", 0)
+    model = bk.TabularMDP(large("grid", 2500), np.random.default_rng(6).normal(size=(2500, 4)))
+    with pytest.warns(bk.ApproximationWarning):
+        early = bk.solve(model, horizon=6, discount=0.9, time_limit=0)
+    values = bk.solve(model, horizon=6, discount=0.9).bounds.lower
+    assert (early.bounds.lower <= values).all()
+    assert (values <= early.bounds.upper).all()
+    assert bk.evaluate(model, early.policy) >= early.lower
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("criterion", [{"horizon": 3}, {"discount": 0.9}, {}])
+def test_values_beyond_floats_are_refused(criterion):
+    moves = {0: {"on": (1, 1.5e308)}, 1: {"on": (2, 1.5e308)}, 2: {"on": (2, 0)}}
+    with pytest.raises(bk.ModelError, match="largest float"):
+        bk.solve(deterministic(moves), **criterion)
