@@ -11,7 +11,7 @@ from beliefkit.framework.kernels import kernel
 from beliefkit.framework.sampling import Streams, uniform
 from beliefkit.learners.continuing.setting import Setting, move_counts
 from beliefkit.learners.continuing.truth import gaps_of
-from beliefkit.learners.episodic.evidence import REWARD_ROUNDING, _reward_noise
+from beliefkit.learners.episodic.evidence import REWARD_ROUNDING, reward_noise
 from beliefkit.learners.episodic.posterior import logarithm
 from beliefkit.learners.task import Task
 from beliefkit.solvers.mdp.graphs import first_pairs
@@ -55,7 +55,7 @@ def candidates_of(task: Task, setting: Setting) -> Candidates:
         move,
         logarithm(chance),
         paid if task.source.observe_rewards else np.zeros((0, 0)),
-        _reward_noise(paid),
+        reward_noise(paid),
         (np.array([table.reward for table in tables]) - setting.low) / setting.span,
         np.array([first_pairs(table, -gap) for table, gap in zip(tables, gaps, strict=True)]),
     )

@@ -76,11 +76,9 @@ def _pair(model: Tabular, stage: int, state: Any, action: Any) -> int:
     table, place = model.table(stage), model.states.position(state)
     if table.unexplored is not None and table.unexplored[place]:
         raise model.unexplored_error(place, stage)
-    first, end = table.first_pair[place : place + 2].tolist()
-    allowed = table.action[first:end].tolist()
-    if (wanted := model.actions.position(action)) not in allowed:
+    if (pair := table.pair(place, model.actions.position(action))) < 0:
         raise ModelError(f"at stage {stage}, {show(action)} in state {show(state)} is not allowed")
-    return int(first + allowed.index(wanted))
+    return pair
 
 
 def fitting_outcomes(evidence: Evidence, situation: int, signal: int, reward: float) -> range:

@@ -70,7 +70,7 @@ def evidence_of(task: Task) -> Evidence:
 
     key = moves.situation.astype(np.int64) * signals + moves.signal
     order = np.lexsort((shown, key)) if family.observe_rewards else np.argsort(key, kind="stable")
-    noise = _reward_noise(shown)
+    noise = reward_noise(shown)
     opens = _opens_outcome(key[order], shown[order], noise)
     leaders = order[opens]
     outcome = np.empty(len(order), np.int32)
@@ -141,7 +141,7 @@ def _opens_outcome(key: Any, reward: Floats, noise: float) -> Any:
     return np.concatenate([[True], differs])
 
 
-def _reward_noise(rewards: Floats) -> float:
+def reward_noise(rewards: Floats) -> float:
     """The size of what is left when rewards should cancel. Rare huge penalties do not count."""
     sizes = np.abs(rewards[rewards != 0])
     return 1e-14 * float(np.quantile(sizes, 0.25, method="higher")) if len(sizes) else 0.0

@@ -12,9 +12,9 @@ from beliefkit.framework.tabular import Tabular, own_criterion
 from beliefkit.learners.task import Task
 from beliefkit.solvers.problem import APPROXIMATE, EXACT, Problem
 from beliefkit.solvers.solution import Solution
-from beliefkit.solvers.solve import pose, solve
+from beliefkit.solvers.solve import solve
 
-MOST_SEARCHED = 3_000_000  # beliefs times states, if the search could merge and prune none
+MOST_SEARCHED = 2_000_000  # beliefs times states
 MOST_ROUNDS = 20  # of the point-based solver
 
 
@@ -37,14 +37,17 @@ def solutions_of(task: Task) -> list[Solution]:
 def _solved(model: Tabular) -> Solution:
     if model.kind == "mdp":
         return solve(model, time_limit=math.inf)
-    branches, depth = len(model.actions) * len(model.observations), (model.horizon or 0) - 1
-    if depth * math.log(branches) <= math.log(MOST_SEARCHED / len(model.states)):
-        return solve(model, method="search", time_limit=math.inf)
-    method, problem = pose(model, own_criterion(model), "point-based", time_limit=math.inf)
-    return method.run(_FewRounds(model, problem.criterion, own_criterion=problem.own_criterion))
+    from beliefkit.solvers.pomdp.exact.search import search_within
+    from beliefkit.solvers.pomdp.point_based.method import point_based
+
+    criterion = own_criterion(model)
+    problem = _FewRounds(model, criterion, own_criterion=criterion)
+    return search_within(problem, MOST_SEARCHED // len(model.states)) or point_based(problem)
 
 
 class _FewRounds(Problem):
+    """It has all the time it needs, and asks for the optimum, but stops after so many reports."""
+
     def report(self, lower: float, upper: float) -> bool:
         return super().report(lower, upper) or len(self.history) > MOST_ROUNDS
 

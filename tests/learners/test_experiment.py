@@ -1,8 +1,10 @@
 """Experiments, their statistics, their executors, and the registry."""
 
+import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -153,6 +155,7 @@ NOTEBOOK = """
 import os, sys
 from enum import Enum
 from pathlib import Path
+import dask
 from distributed import Client, LocalCluster
 import beliefkit as bk
 
@@ -185,6 +188,8 @@ def run(executor):
     return bk.experiment(family, ["ps", "fatal"], episodes=9, replications=150, executor=executor)
 
 alone = run(None)
+dask.config.set({"distributed.worker.profile.enabled": False})
+dask.config.set({"distributed.scheduler.http.routes": []})
 options = dict(n_workers=1, threads_per_worker=1, host="127.0.0.1", dashboard_address=None)
 with LocalCluster(**options, scheduler_kwargs={"dashboard_address": "127.0.0.1:0"}) as cluster:
     with Client(cluster) as client:
@@ -195,7 +200,13 @@ assert alone.regret.any() and (alone.regret == shared.regret).all()
 
 
 def test_a_dask_cluster_that_loses_a_worker_gives_the_same_result(tmp_path):
-    pytest.importorskip("distributed")
+    if not find_spec("distributed"):
+        pytest.skip("needs the dask extra")
     command = [sys.executable, "-c", NOTEBOOK, tmp_path / "killed"]
-    done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path, timeout=240)
+    # The workers then reuse the bytecode of their parent, even where none may be kept otherwise.
+    shared = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(tmp_path)}
+    env = os.environ | shared if sys.dont_write_bytecode else None
+    done = subprocess.run(
+        command, capture_output=True, text=True, cwd=tmp_path, env=env, timeout=240
+    )
     assert done.returncode == 0, done.stderr

@@ -1,4 +1,4 @@
-"""POMDP candidates with too many beliefs to search blindly."""
+"""POMDP candidates with long horizons."""
 
 import numpy as np
 import pytest
@@ -20,11 +20,12 @@ def noisy_family():
 
 def test_a_long_horizon_is_still_solved_exactly():
     family = bk.Family.over(Tiger(horizon=20), accuracy=[0.7, 0.85])
-    optimal = [bk.solve(model, method="search").value for model in family.models]
+    optimal = [bk.solve(model, method="exact").value for model in family.models]
     assert np.diag(bk.View.of(family, family.prior).values) == pytest.approx(optimal, rel=1e-9)
 
 
 def test_approximate_policies_are_flagged_and_do_not_depend_on_the_clock(monkeypatch):
+    monkeypatch.setattr(solutions, "MOST_SEARCHED", 1000)
     monkeypatch.setattr(solutions, "MOST_ROUNDS", 3)
     family = noisy_family()
     with pytest.warns(ApproximationWarning, match="optimum is at most"):
