@@ -87,7 +87,7 @@ class Points:
     def catalogue(self) -> Catalogue:
         points = np.arange(self.corners, len(self.origin.items), dtype=np.int32)
         points = points[np.argsort(self.cells.cell[self.place(points)], kind="stable")]
-        return catalogue(self.cells, self.beliefs(points), points, self.values.items)
+        return catalogue(self.cells, self.beliefs(points), points, self._costs())
 
     def lower_at(self, shelf: Shelf, rows: Indices) -> Floats:
         return best_nodes(self.cells, shelf, self.mixtures.rows, rows, self.clock.alarm())[1]
@@ -95,10 +95,11 @@ class Points:
     def interpolate(self, known: Catalogue, ends: Indices) -> None:
         """Look for better mixtures for these branches."""
         patience = 0.2 / max(foresight(self.dynamics), 10)  # every step of a run may lose this part
+        costs = self._costs()
 
         def improve(part: Indices) -> tuple[Indices, Rows]:
             beliefs, using, lower = (p.items[part] for p in (self.belief, self.using, self.lower))
-            arrays = (self.values.items, self.mixtures.rows, beliefs, using, lower)
+            arrays = (costs, self.mixtures.rows, beliefs, using, lower)
             return using, interpolate(self.cells, known, *arrays, patience, self.clock.alarm())
 
         for batch in self._batches(ends, self.cells.width * self.actions, 1.5 * MOST_BYTES):
@@ -166,6 +167,14 @@ class Points:
         first = starts(np.diff(rows.first)[needed])
         self.mixtures = RowPile(Rows(first, rows.column[entries], rows.weight[entries]))
         self._tidy_size = int(first[-1])
+
+    def _costs(self) -> Floats:
+        """What mixtures minimise. With neither discount nor horizon, waiting to be told the state
+        costs nothing, so a point looks no better than its corners until a cycle has closed through
+        it. A little of the lower bound breaks that tie."""
+        if self.dynamics.discount < 1 or self.dynamics.following[-1] < 0:
+            return self.values.items
+        return 0.9 * self.values.items + 0.1 * self.point_lower.items[:, None]
 
     def _batches(self, items: Indices, entries_each: int, most_bytes: float) -> Iterator[Indices]:
         size = 1 + BATCH_ENTRIES // entries_each

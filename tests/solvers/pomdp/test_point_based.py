@@ -1,0 +1,257 @@
+import math
+import threading
+from unittest import mock
+
+import numba
+import numpy as np
+import pytest
+from references import corpus_file, reference
+
+import beliefkit as bk
+from beliefkit.framework.criterion import Criterion
+from beliefkit.models import RockSample, Screening, Tiger
+from beliefkit.solvers.pomdp import cells
+from beliefkit.solvers.pomdp.dynamics import dynamics_of
+from beliefkit.solvers.pomdp.point_based import lower, points
+from beliefkit.solvers.solve import pose
+
+TIGER = 19.371368349  # pomdp-solve's value at horizon 400, which is within 1e-7 of the limit
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+
+
+def solve(model, **options):
+    return bk.solve(model, method="point-based", **{"time_limit": 120} | options)
+
+
+def changed(model, **arguments):
+    return bk.TabularPOMDP(**model.compile().dense().keywords() | arguments)
+
+
+def random_pomdp(seed, states=8, **options):
+    rng = np.random.default_rng(seed)
+    return bk.TabularPOMDP(
+        rng.dirichlet(np.full(states, 0.2), (3, states)),
+        rng.normal(size=(states, 3)),
+        emission=rng.dirichlet(np.full(3, 0.5), (3, states)),
+        **options,
+    )
+
+
+def after_rounds(model, rounds):
+    """Stop a run as Ctrl-C would, but at a set place."""
+    method, problem = pose(model, Criterion(model.horizon, model.discount), "point-based", 0.0, 600)
+    report = problem.report
+
+    def counting(_, *bounds):
+        if len(problem.history) >= rounds:
+            problem.clock.stop()
+        return report(*bounds)
+
+    with mock.patch.object(type(problem), "report", counting):
+        return method.run(problem)
+
+
+def assert_edges_earn_vectors(solution):
+    """No vector is above one step followed by its successors' vectors."""
+    model, policy = solution.model.dense(), solution.policy
+    for vector, action, edges in zip(
+        policy.alpha_vectors, policy.action, policy.successor, strict=True
+    ):
+        onward = (model.emission[action] * policy.alpha_vectors[edges].T).sum(axis=1)
+        earned = model.reward[:, action] + model.discount * model.transition[action] @ onward
+        assert (vector <= earned + 1e-9).all()
+
+
+@pytest.mark.parametrize("scale", [1e-12, 1, 1e12])
+def test_tiger_at_any_scale(scale):
+    model = changed(Tiger(), reward=scale * Tiger().compile().dense().reward)
+    solution = solve(model, tolerance=1e-7 * scale)
+    assert solution.converged
+    assert solution.value / scale == pytest.approx(TIGER, abs=3e-7)
+
+
+def test_a_huge_penalty_that_can_be_avoided_changes_nothing():
+    plain = random_pomdp(0, discount=0.9).dense()
+    model = bk.TabularPOMDP(
+        np.concatenate([plain.transition, plain.transition[:1]]),
+        np.column_stack([plain.reward, np.full(8, -1e12)]),
+        emission=np.concatenate([plain.emission, plain.emission[:1]]),
+        discount=0.9,
+    )
+    solution, expected = solve(model), solve(random_pomdp(0, discount=0.9))
+    assert solution.converged
+    assert solution.value == pytest.approx(expected.value, rel=1e-3)
+
+
+def test_a_discount_very_near_one():
+    solution = solve(Tiger(), discount=0.9999)
+    assert solution.converged
+    # Listening until one side leads by two, in closed form: a round is pairs of growls.
+    discount, right, wrong = 0.9999, 0.85**2, 0.15**2
+    again = discount**2 * (1 - right - wrong)
+    paid = -1 - discount + discount**2 * (10 * right - 100 * wrong)
+    value = paid / (1 - again - discount**3 * (right + wrong))
+    assert solution.lower <= value * (1 + 1e-9) <= solution.upper * (1 + 2e-9)
+
+
+@pytest.mark.parametrize(("name", "horizon"), [("tiger.95", 400), ("cheng.D5-1", 200)])
+def test_long_horizons_contain_the_exact_value(name, horizon):
+    value = reference("peers")["pomdp-solve"][f"{name}.pomdp"]["value"]
+    solution = solve(bk.read(corpus_file(f"{name}.pomdp")), horizon=horizon)
+    assert solution.converged
+    assert solution.lower - 1e-6 <= value <= solution.upper + 1e-6
+
+
+@pytest.mark.parametrize("model", [Screening(), random_pomdp(1, states=4, horizon=6)])
+def test_bounds_are_true_at_every_belief_and_stage(model):
+    solution, exact = solve(model), bk.solve(model, method="exact")
+    assert bk.evaluate(model, solution.policy) >= solution.lower - 1e-9
+    rng, states = np.random.default_rng(0), len(solution.model.states)
+    for stage in range(model.horizon):
+        for belief in rng.dirichlet(np.full(states, 0.5), 10):
+            low, high = solution.bounds.at(belief, stage)
+            assert low - 1e-6 <= exact.bounds.at(belief, stage)[0] <= high + 1e-6
+
+
+@pytest.mark.parametrize("name", ["4x3.95", "4x5x2.95", "network", "hallway", "mit", "aloha.10"])
+def test_sarsops_gap_is_reached_with_overlapping_bounds(name):
+    peer = reference("peers")["sarsop"][f"{name}.pomdp"]
+    gap = max(peer["upper"] - peer["lower"], 1e-3)
+    solution = solve(bk.read(corpus_file(f"{name}.pomdp")), tolerance=gap)
+    assert solution.converged
+    # SARSOP prints six digits, and does not rescale rows: those of 4x5x2 sum to 1.000008.
+    rounding = 5e-5 if name == "4x5x2.95" else 1e-5
+    assert max(solution.lower, peer["lower"]) <= min(solution.upper, peer["upper"]) * (1 + rounding)
+    assert_edges_earn_vectors(solution)
+
+
+def test_known_positions_divide_the_states():
+    _, problem = pose(RockSample(5, 4), Criterion(None, 0.95), "point-based")
+    found = cells.finest_cells(dynamics_of(problem), problem.model.start, problem.clock)
+    assert found.width == 2**4
+
+
+@pytest.mark.parametrize("horizon", [None, 7])
+def test_dividing_the_states_keeps_the_answer(horizon, monkeypatch):
+    model = RockSample(3, 2)
+    whole = solve(model, horizon=horizon, tolerance=1e-5)
+    monkeypatch.setattr(cells, "FEWEST_STATES_TO_DIVIDE", 0)
+    divided = solve(model, horizon=horizon, tolerance=1e-5)
+    assert divided.value == pytest.approx(whole.value, abs=1e-5)
+    assert bk.evaluate(model, divided.policy) >= divided.lower - 1e-9
+    if horizon is None:
+        assert_edges_earn_vectors(divided)
+
+
+def test_any_number_of_threads_gives_the_same_answer(monkeypatch):
+    monkeypatch.setattr(points, "BRANCHES_PER_THREAD", 5)
+    answers = []
+    for threads in (1, 3):
+        with mock.patch.object(numba.config, "NUMBA_NUM_THREADS", threads):
+            answers.append(solve(random_pomdp(2, discount=0.9)))
+    assert np.array_equal(answers[0].history[:, 1:], answers[1].history[:, 1:])
+    assert np.array_equal(answers[0].policy.alpha_vectors, answers[1].policy.alpha_vectors)
+
+
+def test_bounds_only_tighten_and_survive_full_memory(monkeypatch):
+    model = random_pomdp(3, discount=0.9)
+    roomy = solve(model)
+    monkeypatch.setattr(points, "MOST_BYTES", 30_000)
+    monkeypatch.setattr(lower, "MOST_BYTES", 6_000)
+    monkeypatch.setattr(lower, "MOST_POLICY_BYTES", 4_000)
+    cramped = after_rounds(model, 12)
+    assert cramped.lower <= roomy.upper and roomy.lower <= cramped.upper
+    assert (np.diff(cramped.history[:, 1]) >= -1e-12).all()
+    assert (np.diff(cramped.history[:, 2]) <= 0).all()
+    assert len(cramped.policy.action) <= 43
+    assert_edges_earn_vectors(cramped)
+
+
+@pytest.mark.parametrize("horizon", [None, 12])
+def test_a_stop_from_another_thread_leaves_true_bounds(horizon):
+    model = random_pomdp(4, states=12, discount=0.9, horizon=horizon)
+    known = after_rounds(model, 8)
+    for delay in np.linspace(0, 0.04, 9):
+        method, problem = pose(model, Criterion(horizon, 0.9), "point-based", 0.0, math.inf)
+        threading.Timer(delay, problem.clock.stop).start()
+        solution = method.run(problem)
+        assert solution.lower <= known.upper and known.lower <= solution.upper
+        assert bk.evaluate(model, solution.policy) >= solution.lower - 1e-9
+
+
+def test_no_tolerance_and_no_time_limit_still_ends():
+    with pytest.warns(bk.ApproximationWarning):
+        solution = solve(Tiger(), tolerance=0, time_limit=math.inf)
+    assert solution.value == pytest.approx(TIGER, abs=2e-7)
+
+
+def test_total_reward_where_no_single_action_ends():
+    """Only left and then right gets out, each works half the time, and nothing is seen."""
+    left = [[0.5, 0.5, 0], [0, 1, 0], [0, 0, 1]]
+    right = [[1, 0, 0], [0, 0.5, 0.5], [0, 0, 1]]
+    reward, blank = [[-1, -1], [-1, -1], [0, 0]], np.ones((2, 3, 1))
+    model = bk.TabularPOMDP([left, right], reward, emission=blank, start=[1, 0, 0])
+    assert bk.solve(model, method="blind").lower == -math.inf
+    solution = solve(model)
+    # Forty steps leave too little chance of still being inside to matter.
+    assert solution.converged
+    assert solution.value == pytest.approx(
+        bk.solve(model, horizon=40, method="exact").value, rel=1e-3
+    )
+    assert bk.evaluate(model, solution.policy) >= solution.lower - 1e-9
+
+
+def guessing(penalty):
+    """Wait for nothing, or guess a hidden side. A wrong guess leads to a state that costs."""
+    transition = np.zeros((3, 4, 4))
+    transition[0] = transition[1] = transition[2] = np.eye(4)
+    transition[1, :2], transition[2, :2] = np.eye(4)[[2, 3]], np.eye(4)[[3, 2]]
+    reward = np.array([[0, 1, 0], [0, 0, 1], [0, 0, 0], [penalty] * 3], float)
+    return bk.TabularPOMDP(transition, reward, emission=np.ones((3, 4, 1)), start=[0.7, 0.3, 0, 0])
+
+
+def test_waiting_for_nothing_does_not_hold_up_the_upper_bound():
+    solution = solve(guessing(0))
+    assert solution.converged and solution.value == pytest.approx(0.7)
+
+
+def test_a_trap_that_only_waiting_avoids():
+    solution = solve(guessing(-1))
+    assert solution.converged and solution.value == 0
+
+
+def test_unbounded_totals_are_refused_by_name():
+    with pytest.raises(bk.ModelError, match=r"unbounded.*Side\.LEFT"):
+        solve(Tiger(), discount=1)
+    forced = guessing(-1).dense()
+    model = bk.TabularPOMDP(
+        forced.transition[1:],
+        forced.reward[:, 1:],
+        emission=forced.emission[1:],
+        start=forced.start,
+        states=["left", "right", "won", "lost"],
+    )
+    with pytest.raises(bk.ModelError, match=r"unbounded below.*'left', 'right'"):
+        solve(model)
+
+
+def test_too_many_stages_are_refused():
+    with pytest.raises(bk.ModelError, match="too large"):
+        solve(Tiger(), horizon=10**8)
+
+
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("sign", [1, -1])
+def test_totals_where_some_policies_never_end(seed, sign):
+    """Rewards of one sign, so that the best over a horizon approaches the total from one side."""
+    rng = np.random.default_rng(seed)
+    transition = np.zeros((3, 4, 4))
+    transition[0, :3, :3] = rng.dirichlet(np.full(3, 0.3), 3)  # wander, which never ends
+    transition[1:, :3] = 0.5 * rng.dirichlet(np.ones(4), (2, 3)) + [0, 0, 0, 0.5]
+    transition[:, 3, 3] = 1
+    reward = sign * rng.random((4, 3)) * [[1], [1], [1], [0]] * [sign < 0, 1, 1]
+    model = bk.TabularPOMDP(transition, reward, emission=rng.dirichlet(np.ones(2), (3, 4)))
+    solution, long_run = after_rounds(model, 8), after_rounds(model.compile(horizon=40), 3)
+    assert bk.evaluate(model, solution.policy) >= solution.lower - 1e-9 > -math.inf
+    assert solution.upper >= long_run.lower - 1e-6
+    assert sign > 0 or solution.lower <= long_run.upper + 1e-9

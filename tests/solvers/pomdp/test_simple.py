@@ -1,0 +1,49 @@
+import numpy as np
+import pytest
+
+import beliefkit as bk
+from beliefkit.models import Tiger
+
+# Seeing the state, open the right door for ever: 200. Told it one step late, listen and then open.
+LATE = (-1 + 0.95 * 10) / (1 - 0.95**2)
+
+
+@pytest.mark.parametrize(
+    ("method", "upper"), [("blind", 189), ("qmdp", 189), ("fast-informed", LATE)]
+)
+def test_upper_bounds_on_tiger(method, upper):
+    solution = bk.solve(Tiger(), method=method)
+    assert solution.upper == pytest.approx(upper, rel=1e-6)
+    assert bk.evaluate(Tiger(), solution.policy) >= solution.lower - 1e-9
+
+
+def test_the_blind_tiger_policy_listens_for_ever():
+    assert bk.solve(Tiger(), method="blind").value == pytest.approx(-20)
+    assert bk.solve(Tiger(), method="blind", horizon=3, discount=1).value == pytest.approx(-3)
+
+
+@pytest.mark.parametrize("method", ["qmdp", "fast-informed"])
+def test_greedy_policies_open_a_door_once_sure(method):
+    solution = bk.solve(Tiger(), method=method)
+    assert [solution.action(belief) for belief in ([0.5, 0.5], [0.99, 0.01])] == ["listen", "right"]
+    assert solution.value > 19
+
+
+@pytest.mark.parametrize("method", ["blind", "qmdp", "fast-informed"])
+@pytest.mark.parametrize("horizon", [None, 400])
+def test_bounds_are_true_with_no_time_at_all(method, horizon):
+    solution = bk.solve(Tiger(), method=method, horizon=horizon, time_limit=0)
+    assert -np.inf < solution.lower <= 19.37 <= solution.upper < np.inf
+
+
+@pytest.mark.parametrize(
+    ("transition", "reward", "start", "value"),
+    [
+        ([[0, 1, 0], [0.25, 0, 0.75], [0, 0, 1]], [-1, 0, 0], [0, 0.9, 0.1], -0.3),
+        ([[0, 1], [0, 1]], [1, 0], [1, 0], 1),
+    ],
+)
+def test_a_total_whose_end_is_sure_or_periodic(transition, reward, start, value):
+    blank = np.ones((1, len(start), 1))
+    model = bk.TabularPOMDP([transition], np.c_[reward], emission=blank, start=start)
+    assert bk.solve(model, method="blind").value == pytest.approx(value)
