@@ -135,7 +135,8 @@ class Search:
                     return
                 if lift.max() > 0:
                     self._raise_gain(pairs, gain, lift)
-                elif improve(net, bias, margin, pairs) and self.looks_ahead:
+                elif improve(net, bias, margin, pairs) and self.looks_ahead and len(seen) % 3 == 1:
+                    # Not every round: on a long chain it can undo switches that were right.
                     look_ahead(net, bias.copy(), 1.0, margin, pairs, self.clock)
             choices, base = choices._replace(reward=advantages(choices, bias, 1.0)), base + bias
             margin *= 1e-3

@@ -116,9 +116,7 @@ class Bellman:
         self.discount = float(discount)
         self.pairs = self.choices.first_pair[:-1].copy()  # [state]: as the last backup chose
         self._lead = np.zeros(len(self.pairs))
-        self._previous = np.zeros(
-            len(self.pairs)
-        )  # callers leave backed-up values unchanged
+        self._previous = np.zeros(len(self.pairs))  # callers leave backed-up values unchanged
 
     def _run(self, step: Step, shared: Shared | None) -> None:
         in_parallel(

@@ -12,6 +12,8 @@ from beliefkit.solvers.mdp.linear import Equations, moves_among
 from beliefkit.solvers.problem import Clock
 
 LONGEST_RETURN = 1e9  # steps; a reference state that takes longer to reach is replaced
+# Against a long drift the chance of leaving underflows, and a trap would look like an exit.
+LEAST_LEAK = 1e-200
 ZERO_GAIN = 1e-12  # as a share of the average size of a reward
 
 
@@ -53,6 +55,7 @@ class Chain:
 
     def total(self, reward: Floats) -> Floats:
         values = self.transient.extend(np.zeros(len(reward)), reward)
+        values[np.abs(values) * LEAST_LEAK > 1e-30 * np.abs(reward).max()] *= np.inf
         if reward[self.recurrent].any():
             gain, size = self._class_gains(reward), self._class_gains(np.abs(reward))
             for endless, limit in (
@@ -101,7 +104,8 @@ class Chain:
     def _spread(self, gains: Floats) -> Floats:
         if gains.min() == gains.max():
             return np.full(len(self.label), gains[0])
-        return self.transient.extend(gains[self.label], np.zeros(len(self.label)))
+        gain = self.transient.extend(gains[self.label], np.zeros(len(self.label)))
+        return np.asarray(np.clip(gain, gains.min(), gains.max()))
 
     @cached_property
     def transient(self) -> "Passage":
@@ -133,7 +137,8 @@ class Passage:
     def equations(self) -> Equations:
         place = np.full(len(self._moves.first) - 1, -1, np.int32)
         place[self.states] = np.arange(len(self.states))
-        return Equations(*moves_among(self._moves, self.states, place, 1.0), self._clock)
+        moves, leak = moves_among(self._moves, self.states, place, 1.0)
+        return Equations(moves, leak + LEAST_LEAK, self._clock)
 
     def extend(self, values: Floats, reward: Floats) -> Floats:
         """Overwrite `values` inside with the reward until leaving, plus the value then."""

@@ -93,3 +93,15 @@ def test_a_penalty_elsewhere_disturbs_nothing():
     reward = values - 0.9 * (matrix @ values)
     found = chain_values(Rows.of(matrix), reward, Criterion(discount=0.9))
     np.testing.assert_allclose(found, values, rtol=1e-11)
+
+
+@pytest.mark.parametrize("flip", [1, -1])
+def test_drift_so_long_that_the_chance_of_returning_underflows(flip):
+    up = np.r_[0.01, 0.01, np.full(3000, 0.8)]
+    matrix, top = walk(len(up), up), np.eye(1, len(up), len(up) - 1)[0]
+    gain = chain_values(Rows.of(matrix[::flip, ::flip]), top[::flip], AVERAGE)
+    np.testing.assert_allclose(gain, 0.75, rtol=1e-12)
+    up[0] = 0
+    matrix, cost = walk(len(up), up), -1.0 * (up > 0)
+    total = chain_values(Rows.of(matrix[::flip, ::flip]), cost[::flip], TOTAL)[::flip]
+    assert (total[3:] == -np.inf).all()

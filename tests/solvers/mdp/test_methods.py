@@ -293,3 +293,20 @@ def test_values_beyond_floats_are_refused(criterion):
     moves = {0: {"on": (1, 1.5e308)}, 1: {"on": (2, 1.5e308)}, 2: {"on": (2, 0)}}
     with pytest.raises(bk.ModelError, match="largest float"):
         bk.solve(deterministic(moves), **criterion)
+
+
+@pytest.mark.parametrize("method", ["auto", "policy-iteration"])
+@pytest.mark.parametrize("flip", [1, -1])
+def test_average_reward_of_a_long_reservoir(method, flip):
+    def gain(levels, method):
+        """The water stays near the top, so only the rewards there matter."""
+        level, rain = np.arange(levels), np.array([0.1296, 0.3456, 0.3456, 0.1536, 0.0256])
+        left = [np.maximum(level - release, 0)[:, None] for release in range(4)]
+        moves = [sparse_moves(np.minimum(x + np.arange(5), levels - 1), rain) for x in left]
+        height = np.maximum(2 - (levels - level) / 3000, 1)[:, None]
+        reward = np.minimum(level[:, None], np.arange(4)) ** 0.5 * height
+        reward[-2:] -= 3
+        model = bk.TabularMDP([p[::flip, ::flip] for p in moves], reward[::flip])
+        return bk.solve(model, average=True, method=method).value
+
+    assert gain(5000, method) == pytest.approx(gain(300, "lp"), rel=1e-7)
