@@ -42,7 +42,7 @@ def least_regret(
     ratios, kind = np.unique(ratios, axis=0, return_inverse=True)
     vertex, share = _interpolate(ratios, points, levels, number)
     cuts = np.cumsum([len(part) for part in distinct.values()])[:-1]
-    kinds = dict(zip(distinct, np.split(kind.ravel(), cuts), strict=True))
+    kinds = dict(zip(distinct, np.split(kind.ravel().astype(np.int32), cuts), strict=True))
     scales = dict(zip(distinct, np.split(scale, cuts), strict=True))
     backups = [
         (*stage[:3], kinds[key], scales[key], np.ascontiguousarray(stage.regret[:, members]))

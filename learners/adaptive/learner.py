@@ -13,8 +13,8 @@ from beliefkit.learners.adaptive.planner import best_rule
 from beliefkit.learners.adaptive.policy import AdaptivePolicy
 from beliefkit.learners.adaptive.rule import Rule, play
 from beliefkit.learners.episodic.agent import EpisodicAgent
-from beliefkit.learners.episodic.policies import solutions_of
 from beliefkit.learners.episodic.rules import IDPS
+from beliefkit.learners.episodic.solutions import solutions_of
 from beliefkit.learners.episodic.strategy import draw_policies
 from beliefkit.learners.episodic.view import View, analysis_of
 from beliefkit.learners.learner import Learner, Player

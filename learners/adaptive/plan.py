@@ -149,7 +149,7 @@ def _back_up(
             for pair in range(stage.first_pair[place], stage.first_pair[place + 1]):
                 value = _look_ahead(evidence, stage, later, pair, belief, after, scores, chosen)
                 if value > top:
-                    top, best = value, pair
+                    top, best = value, np.int64(pair)
             row, situation = rows[count], stage.first_situation + best
             for hidden in range(width):
                 row[hidden] = stage.worth * stage.reward[best, hidden]

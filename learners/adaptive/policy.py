@@ -13,12 +13,12 @@ from beliefkit.framework.belief import belief_vector
 from beliefkit.framework.criterion import Criterion
 from beliefkit.framework.errors import ImpossibleObservation, ModelError
 from beliefkit.framework.labels import show
-from beliefkit.framework.policies.base import NOTHING
+from beliefkit.framework.policies.base import NOTHING, is_given
 from beliefkit.learners.adaptive.rule import Rule, Runs
 from beliefkit.learners.adaptive.stages import without_rewards
-from beliefkit.learners.episodic.episodes import find_outcome
+from beliefkit.learners.episodic.episodes import find_outcome, fitting_outcomes
 from beliefkit.learners.episodic.evidence import START, Evidence, evidence_of
-from beliefkit.learners.episodic.policies import solutions_of
+from beliefkit.learners.episodic.solutions import solutions_of
 from beliefkit.learners.task import Task
 
 
@@ -70,15 +70,16 @@ class AdaptiveRun:
         `taken` is what was really done, if the last advice was not followed. The last step's
         `reward` counts only in an MDP family whose rewards are observed.
         """
+        actions = self._model.actions
         if self._advised is not None:
-            action = self._advised if taken is NOTHING else self._model.actions.position(taken)
+            action = actions.position(taken) if is_given(taken, actions) else self._advised
             self._runs = self._after(action, seen, reward)
         elif self._model.kind == "mdp":
             self._begin_in(self._position(seen))
-        elif seen is not NOTHING or taken is not NOTHING:
+        elif is_given(seen, self._model.observations) or is_given(taken, actions):
             raise ModelError("the first act() of a run has nothing to report: call it bare")
         self._advised = int(self._runs.decide()[0][0])
-        return self._model.actions[self._advised]
+        return actions[self._advised]
 
     def _position(self, seen: Any) -> int:
         space = self._model.observations or self._model.states
@@ -103,13 +104,16 @@ class AdaptiveRun:
             state = show(self._model.states[runs.places[0]])
             raise ModelError(f"{step} in state {state} is not allowed")
         evidence, paid = self._task.shared(_blind), ""
-        if reward is None or not (self._task.family.observe_rewards and self._model.kind == "mdp"):
-            reward = 0.0
-        elif isinstance(reward, Real) and math.isfinite(reward):
-            evidence, paid = self._task.shared(evidence_of), f" with the reward {reward:.12g}"
-        else:
-            raise ModelError(f"a reward must be a finite number, not {show(reward)}")
-        if (outcome := find_outcome(evidence, situation, signal, reward)) >= 0:
+        outcome = find_outcome(evidence, situation, signal, 0.0)
+        if reward is not None and self._task.family.observe_rewards and self._model.kind == "mdp":
+            if not isinstance(reward, Real) or not math.isfinite(reward):
+                raise ModelError(f"a reward must be a finite number, not {show(reward)}")
+            fits = fitting_outcomes(self._task.shared(evidence_of), situation, signal, reward)
+            # A reward that was rounded so far that several fit is left to the agent's update.
+            if len(fits) < 2:
+                evidence, outcome = self._task.shared(evidence_of), max(fits, default=-1)
+                paid = f" with the reward {reward:.12g}"
+        if outcome >= 0:
             runs.observe(np.array([outcome], np.int32), evidence)
         if outcome < 0 or not runs.beliefs.any():
             raise ImpossibleObservation(

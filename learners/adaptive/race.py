@@ -64,7 +64,9 @@ class Race:
         alive, regrets = np.arange(len(trials)), np.zeros((len(trials), 0))
         for part in (1 / 4, 3 / 4):
             batch = self._batch(max(int(part * share * self.runs), 24), regrets.shape[1])
-            regrets = np.hstack([regrets, [self._total(trials[each](batch)) for each in alive]])
+            regrets = np.hstack(
+                [regrets, [self._total(trials[each](batch)) for each in alive.tolist()]]
+            )
             behind = regrets - regrets[regrets.mean(axis=1).argmin()]
             lag, error = behind.mean(axis=1), behind.std(axis=1) / math.sqrt(behind.shape[1] - 1)
             error += 1e-9 * np.abs(regrets.mean(axis=1))  # rounding must not break a tie

@@ -17,9 +17,8 @@ from beliefkit.learners.learner import ENVIRONMENT, Batch, Record
 
 # No candidate's weight in a belief falls below this, so that its own filter is never lost.
 TRACE = 1e-100
-SETTLED = (
-    1e-4  # with less doubt than this, and this share of its regret at stake, no plan is needed
-)
+# No plan is needed with less doubt than this, and less than this share of its regret at stake.
+SETTLED = 1e-4
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -15,7 +15,8 @@ from beliefkit.framework.arrays import Floats, Indices, starts
 from beliefkit.framework.kernels import kernel
 from beliefkit.learners.adaptive.optimum import Optimum, highest, optimum_of, step_rewards
 from beliefkit.learners.episodic.evidence import START, Evidence, advance, evidence_of
-from beliefkit.learners.episodic.policies import policy_table, solutions_of
+from beliefkit.learners.episodic.policies import policy_table
+from beliefkit.learners.episodic.solutions import solutions_of
 from beliefkit.learners.task import Task
 
 

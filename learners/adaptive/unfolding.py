@@ -17,7 +17,7 @@ from beliefkit.learners.adaptive.optimum import highest
 from beliefkit.learners.adaptive.stages import Episodes, episodes_of
 from beliefkit.learners.episodic.evidence import START, Evidence
 from beliefkit.learners.episodic.histories import merged
-from beliefkit.learners.episodic.policies import solutions_of
+from beliefkit.learners.episodic.solutions import solutions_of
 from beliefkit.learners.task import Task
 
 MOST_OUTCOMES = 60_000  # of histories, in all stages
@@ -60,54 +60,71 @@ def _states(family: Episodes) -> list[OpenStage]:
     return stages
 
 
+class _Branches(NamedTuple):
+    """Every possible next step from some histories."""
+
+    pair: Indices  # [branch]
+    informed: Floats  # [branch, candidate, state]: the filter with rewards, times the likelihood
+    blind: Floats  # [branch, candidate, state]: the same without rewards
+
+
 def _histories(task: Task, family: Episodes) -> list[OpenStage]:
-    evidence, (candidates, states) = family.evidence, (len(family.prior), family.evidence.hidden)
-    start = np.zeros((1, family.width))
-    start[:, ::states] = 1
-    # [place, hidden]: each candidate's filter, with the rewards and without them
-    informed = blind = start @ _operator(evidence, START)
-    stages, room = [], min(MOST_OUTCOMES // len(family.stages), MOST_CELLS // (2 * family.width))
-    revealed = False
+    candidates, states = len(family.prior), family.evidence.hidden
+    start = (np.arange(family.width)[None] % states == 0) @ _operator(family.evidence, START)
+    informed, blind = start, start  # [place, hidden]
+    stages, revealed = [], False
     for n, stage in enumerate(family.stages):
         places = len(informed)
-        bounds = evidence.first_outcome[stage.first_situation :][: family.actions + 1]
-        outcomes = np.arange(bounds[0], bounds[-1])
-        action = np.tile(owners(bounds), places)
-        pair = np.repeat(np.arange(places), len(outcomes)) * family.actions + action
         regret = family.regrets(n, np.zeros(places, np.int32), blind).reshape(-1, candidates)
-        informed = _advanced(evidence, outcomes, informed)
-        blind = _advanced(family.usable, family.usable_outcome[outcomes], blind)
-        possible = informed.any(axis=(1, 2))
-        informed, blind, pair = informed[possible], blind[possible], pair[possible]
-        likelihood, next_place = informed.sum(axis=2), np.zeros(len(pair), np.int32)
-        if n + 1 < len(family.stages):
-            both = np.hstack([_filters(informed), _filters(blind)])
-            kept, next_place = merged(both, np.zeros(len(both), np.int64))
-            if revealed or len(kept) * len(outcomes) > room:
-                # Too many histories: from here on the learner is shown the state and pays nothing.
-                if not (revealed or family.optimum_is_exact):
-                    shortfall = _uncertified(task, n + 1, both[kept, family.width :])[next_place]
-                    np.subtract.at(regret, pair, likelihood * shortfall)
-                row, next_place = np.nonzero(informed.any(axis=1))
-                likelihood, pair, revealed = informed[row, :, next_place], pair[row], True
-                informed = np.tile(np.eye(states), candidates)
-                blind = np.zeros_like(informed)
-            else:
-                informed, blind = (part.copy() for part in np.hsplit(both[kept], 2))
-        first_pair = starts(np.full(places, family.actions))
-        first_outcome = starts(np.bincount(pair, minlength=len(regret)))
-        onward = next_place.astype(np.int32)
-        stages.append(OpenStage(first_pair, first_outcome, onward, likelihood, regret))
+        bounds = family.evidence.first_outcome[stage.first_situation :][: family.actions + 1]
+        branches, fan = _branches(family, bounds, informed, blind), int(bounds[-1] - bounds[0])
+        pair, likelihood = branches.pair, branches.informed.sum(axis=2)
+        both = np.hstack([_filters(branches.informed), _filters(branches.blind)])
+        kept, next_place = merged(both, np.zeros(len(both), np.int64))
+        room = MOST_CELLS / (2 * family.width * fan)  # for places
+        if n + 1 == len(family.stages):
+            next_place[:] = 0
+        elif not revealed and len(kept) <= min(room, MOST_OUTCOMES / (len(family.stages) * fan)):
+            informed, blind = (part.copy() for part in np.hsplit(both[kept], 2))
+        else:
+            # Too many histories: from here on the learner is shown the state and pays nothing.
+            if not (revealed or family.optimum_is_exact):
+                excess = _uncertified(task, n + 1, both[kept, family.width :])[next_place]
+                np.subtract.at(regret, pair, likelihood * excess)
+            if states > room:
+                # Even that is too much, so it is shown the candidate and pays nothing ever again.
+                return [*stages, _open(places, pair, 0 * next_place, 0 * likelihood, regret)]
+            row, state = np.nonzero(branches.informed.any(axis=1))
+            pair, next_place = pair[row], state.astype(np.int32)
+            likelihood, revealed = branches.informed[row, :, state], True
+            informed, blind = np.tile(np.eye(states), candidates), np.zeros((states, family.width))
+        stages.append(_open(places, pair, next_place, likelihood, regret))
     return stages
+
+
+def _open(
+    places: int, pair: Indices, next_place: Indices, likelihood: Floats, regret: Floats
+) -> OpenStage:
+    first_pair = starts(np.full(places, len(regret) // places))
+    first_outcome = starts(np.bincount(pair, minlength=len(regret)))
+    return OpenStage(first_pair, first_outcome, next_place, likelihood, regret)
+
+
+def _branches(family: Episodes, bounds: Indices, informed: Floats, blind: Floats) -> _Branches:
+    """`bounds` holds the first outcome of each action."""
+    outcomes = np.arange(bounds[0], bounds[-1])
+    pair = (np.arange(len(informed))[:, None] * family.actions + owners(bounds)).ravel()
+    informed = _advanced(family.evidence, outcomes, informed)
+    blind = _advanced(family.usable, family.usable_outcome[outcomes], blind)
+    possible = informed.any(axis=(1, 2))
+    return _Branches(pair[possible], informed[possible], blind[possible])
 
 
 def _operator(evidence: Evidence, outcome: int) -> SparseMatrix:
     """[hidden, next hidden]"""
-    part, width = (
-        slice(*evidence.first_entry[outcome : outcome + 2]),
-        evidence.candidates * evidence.hidden,
-    )
+    part = slice(*evidence.first_entry[outcome : outcome + 2])
     ends = evidence.source[part], evidence.target[part]
+    width = evidence.candidates * evidence.hidden
     return sparse.csr_array((evidence.probability[part], ends), shape=(width, width))
 
 

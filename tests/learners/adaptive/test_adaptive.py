@@ -5,6 +5,7 @@ from itertools import product
 import numpy as np
 import pytest
 from hypothesis import given, settings
+from references import reference
 
 import beliefkit as bk
 from beliefkit import testing
@@ -14,7 +15,6 @@ from beliefkit.learners.adaptive.stages import episodes_of
 from beliefkit.learners.learner import Batch
 from beliefkit.learners.task import Task
 from beliefkit.models import STUDIES, Probe
-from references import reference
 
 QUICK = bk.BayesAdaptive(effort=0.05)
 KINDS = [
@@ -165,6 +165,8 @@ def test_the_floor_holds_when_the_budget_forces_groups_and_cuts(kind, monkeypatc
     assert 0 <= bk.regret_floor(family, episodes) <= least
     monkeypatch.setattr(optimum, "WORK", 1)
     assert 0 <= bk.regret_floor(family, episodes) <= least
+    monkeypatch.setattr(unfolding, "MOST_CELLS", 1)
+    assert 0 <= bk.regret_floor(family, episodes) <= least
 
 
 def test_regret_keeps_its_mean_when_a_pomdp_is_too_large_for_exact_vectors(monkeypatch):
@@ -191,7 +193,8 @@ def test_a_study_comes_within_five_percent_of_the_reference_floor(monkeypatch):
 @pytest.mark.parametrize(
     ("width", "episodes", "least"), [(1, 50, 1), (2, 10, 1.5), (1, 1, 15 / 16)]
 )
-def test_it_inspects_when_enough_episodes_remain(width, episodes, least):
+def test_it_inspects_when_enough_episodes_remain(width, episodes, least, monkeypatch):
+    monkeypatch.setattr(floor, "WORK", 2e8)
     family = bk.Family.over(Probe(clue_width=width), prize=range(16))
     result = bk.experiment(family, {"ours": QUICK}, episodes=episodes, replications=1)
     assert result.bayes_regret("ours") == pytest.approx(least)
