@@ -12,7 +12,7 @@ from beliefkit.framework.policies.states import StatePolicy
 from beliefkit.framework.policies.vectors import GraphPolicy
 from beliefkit.learners.episodic.environment import Environment
 from beliefkit.learners.episodic.evidence import START, Evidence, evidence_of, layers, move_row
-from beliefkit.learners.episodic.solutions import solutions_of as solutions_of
+from beliefkit.learners.episodic.solutions import solutions_of
 from beliefkit.learners.task import Task
 from beliefkit.solvers.solution import Solution
 
