@@ -11,6 +11,7 @@ uses no linear programme, shows which is right.
 
 import argparse
 import json
+import math
 import os
 import resource
 import subprocess
@@ -77,6 +78,13 @@ def time_ours(name, horizon, corpus, cpu):
     return seconds[0], min(seconds[1:]), policy.alpha_vectors[: policy.first_node[1]]
 
 
+def stopped_after(seconds, cpu):
+    if not cpu:
+        return {"timeout": seconds}
+    whole = math.ceil(seconds)
+    return {"preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_CPU, (whole, whole))}
+
+
 def time_peer(program, model, horizon, first_setting, cpu, cap):
     """Seconds, setting and vectors of the fastest setting. Both sides get the same numbers."""
     best = (cap, None, None)
@@ -87,9 +95,8 @@ def time_peer(program, model, horizon, first_setting, cpu, cap):
             command += [*SETTINGS[setting], "-o", "out"]
             began = now(cpu)
             try:
-                subprocess.run(
-                    command, cwd=folder, capture_output=True, check=True, timeout=best[0]
-                )
+                limit = stopped_after(best[0], cpu)
+                subprocess.run(command, cwd=folder, capture_output=True, check=True, **limit)
             except (subprocess.TimeoutExpired, subprocess.CalledProcessError):
                 continue
             if (seconds := now(cpu) - began) < best[0]:
@@ -109,7 +116,7 @@ def difference(model, horizon, ours, theirs):
     moved = bk.TabularPOMDP(**asdict(model.dense()) | {"start": beliefs[worst]})
     true = bk.solve(moved, horizon=horizon, method="search").value
     off = [abs(values[worst] / true - 1) for values in (mine, peer)]
-    return f"{errors[worst]:.0e} (from search: ours {off[0]:.0e}, theirs {off[1]:.0e})"
+    return f"{errors[worst]:.1e} (from search: ours {off[0]:.0e}, theirs {off[1]:.0e})"
 
 
 def worker(threads):
@@ -136,10 +143,7 @@ def main():
     )
     groups = {"reference": {name: row["horizon"] for name, row in PEERS.items()}}
     groups["held-out"], first_calls = HELD_OUT, []
-    threads_before = dict(os.environ)
     with worker(counts[0]) as one, worker(counts[1]) as every:
-        os.environ.clear()
-        os.environ.update(threads_before)
         for group, problems in groups.items():
             ratios = []
             for name, horizon in problems.items():

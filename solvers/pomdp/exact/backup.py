@@ -18,9 +18,7 @@ from beliefkit.solvers.pomdp.exact.pruning import prune, sift
 from beliefkit.solvers.pomdp.exact.simplex import inner_kernel
 from beliefkit.solvers.problem import Problem
 
-PARALLEL_FROM = (
-    2000  # numbers in one action's projections; below it, threads cost more than they save
-)
+PARALLEL_FROM = 2000  # numbers in an action's projections; with fewer, threads only slow it
 
 
 class Layer(NamedTuple):
@@ -45,12 +43,16 @@ def backup(
     table, observations = problem.model.table(stage), len(problem.model.observations)
     states, actions = following.shape[1], range(len(problem.model.actions))
     room, alarm = budget.room(len(actions) * (states + observations)), budget.clock.alarm()
-    if following.size * observations > MOST_VALUES:
+    if observations * max(following.size, observations // 16) > MOST_VALUES:
         return None
+    emission = table.emission
+    assert emission is not None
     future = np.multiply(following.T, problem.criterion.discount, order="C")
 
     def plans(action: int) -> tuple[Floats, Indices, float]:
-        projections = _project(table.transition, table.emission, action, observations, future)
+        if alarm[0]:
+            return future, np.empty((0, observations), np.int32), 0.0
+        projections = _project(table.transition, emission, action, observations, future, alarm)
         choices, loss = _cross_sum(projections, tolerance / 2, room, alarm)
         return _add_up(projections, choices, table.reward, action), choices, loss
 
@@ -71,22 +73,22 @@ def backup(
 
 @kernel
 def _project(
-    transition: Rows, emission: Rows, action: int, observations: int, future: Floats
+    transition: Rows, emission: Rows, action: int, observations: int, future: Floats, alarm: Alarm
 ) -> Floats:
     """[observation, state, vector]: the part of each future vector that an observation brings."""
     states, count = future.shape
     actions = (len(transition.first) - 1) // states
     projections = np.zeros((observations, states, count))
     for state in range(states):
+        if has_rung(alarm):
+            break
         pair = state * actions + action
         for move in range(transition.first[pair], transition.first[pair + 1]):
             reached = transition.column[move]
             row = action * states + reached
-            for sign in range(emission.first[row], emission.first[row + 1]):
-                seen, chance = (
-                    emission.column[sign],
-                    transition.weight[move] * emission.weight[sign],
-                )
+            for sight in range(emission.first[row], emission.first[row + 1]):
+                seen = emission.column[sight]
+                chance = transition.weight[move] * emission.weight[sight]
                 for j in range(count):
                     projections[seen, state, j] += chance * future[reached, j]
     return projections

@@ -7,6 +7,7 @@ from beliefkit.framework.kernels import Alarm, has_rung, kernel
 from beliefkit.solvers.pomdp.exact.lanes import WIDTH, greatest, load
 from beliefkit.solvers.pomdp.exact.simplex import (
     BASIC,
+    BELIEF,
     COVERED,
     NON_BASIC,
     ROUNDING,
@@ -95,7 +96,6 @@ def sift(
         verdict, margin = settle(lp, kept, tolerance)
 
     # A vector that was needed when it was found may be covered by those found later.
-    loss = 0.0
     for column in range(kept - 1, first - 1, -1):
         if kept == first + 1 or has_rung(alarm):
             break
@@ -110,6 +110,7 @@ def sift(
             elif debt + margin <= tolerance:
                 kept -= 1
                 _charge(lp, debt + max(margin, 0.0))
+    loss = 0.0
     for column in range(first, kept):
         loss = max(loss, lp.table[states + 1, column])
     return kept - first, loss
@@ -176,7 +177,7 @@ def _lead(lp: Simplex, column: int) -> float:
 def _discard(
     lp: Simplex, members: Indices, first: int, end: int, margin: float, tolerance: float
 ) -> int:
-    """Drop, with the vector just covered, any in `first:end` covered the same way. Gives the end."""
+    """Drop those of `first:end` that are covered as the tested vector was. Gives the new end."""
     if end > first + 2:
         bound_others(lp, first, end)
         for column in range(end - 1, first - 1, -1):
@@ -212,16 +213,16 @@ def _record(lp: Simplex, live: Indices, witnesses: Floats, member: int) -> None:
     for state in range(witnesses.shape[1]):
         witnesses[member, state] = 0.0
     for row in range(SUPPORT, lp.labels[SPARE, 0]):
-        witnesses[member, live[lp.labels[BASIC, row]]] = max(lp.tableau[row, lp.states], 0.0)
+        witnesses[member, live[lp.labels[BASIC, row]]] = max(lp.tableau[BELIEF, row - SUPPORT], 0.0)
 
 
 @inner_kernel
 def _recall(lp: Simplex, live: Indices, belief: Floats) -> None:
     """Make this the tableau's belief; or the first live state, if it holds none of them."""
     _, tableau, labels, states, _ = lp
-    row, labels[BASIC, SUPPORT], tableau[SUPPORT, states] = SUPPORT, 0, 1.0
+    row, labels[BASIC, SUPPORT], tableau[BELIEF, 0] = SUPPORT, 0, 1.0
     for i in range(states):
         if belief[live[i]] > 0:
-            labels[BASIC, row], tableau[row, states] = i, belief[live[i]]
+            labels[BASIC, row], tableau[BELIEF, row - SUPPORT] = i, belief[live[i]]
             row += 1
     labels[SPARE, 0] = max(row, SUPPORT + 1)

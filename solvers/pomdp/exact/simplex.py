@@ -31,9 +31,12 @@ from beliefkit.solvers.pomdp.exact.lanes import (
 ROUNDING = 2e-15
 WITNESS, COVERED, OPEN = 0, 1, 2
 
-# Rows of the tableau. From MARGIN on, each is a basic variable: its entry in column `states`, plus
-# the row times the non-basic variables. The states of the support come next, and then a spare row.
-VECTOR, SCALE, MIXTURE, CUT, ENTERING, MARGIN, SUPPORT = range(7)
+# Rows of the tableau. The first few are side notes: the tested vector, the weights of the support,
+# what each non-basic constraint was multiplied by, the dual's sums of rivals and of walls, and the
+# column of a pivot. From MARGIN on, each row is a basic variable: its entry in column `states`,
+# plus the row times the non-basic variables. A row for each state of the support follows, and then
+# a spare one.
+VECTOR, BELIEF, SCALE, MIXTURE, CUT, ENTERING, MARGIN, SUPPORT = range(8)
 # Rows of the labels: a state for each tableau row of the support, a table column or ~state for
 # each non-basic variable, and, in its first entry, where the spare row is.
 BASIC, NON_BASIC, SPARE = range(3)
@@ -55,8 +58,8 @@ class Simplex(NamedTuple):
 @kernel
 def new_simplex(states: int, walls: int, columns: int) -> Simplex:
     table = np.zeros((states + 2, (columns // WIDTH + 2) * WIDTH))
-    tableau = np.zeros((SUPPORT + states + 1, (states // WIDTH + 1) * WIDTH))
-    return Simplex(table, tableau, np.empty((3, len(tableau)), np.int32), states, walls)
+    tableau = np.zeros((SUPPORT + min(states, columns) + 2, (states // WIDTH + 1) * WIDTH))
+    return Simplex(table, tableau, np.empty((3, SUPPORT + states + 1), np.int32), states, walls)
 
 
 @kernel(_nrt=False)
@@ -98,13 +101,14 @@ def settle(lp: Simplex, end: int, tolerance: float) -> tuple[int, float]:
     tableau, labels, states, walls = lp.tableau, lp.labels, lp.states, lp.walls
     noise = tolerance / 64
     for _ in range(100 + 20 * states):
-        if tableau[MARGIN, states] <= tolerance * 0.75:
+        if tableau[MARGIN, states] <= tolerance * 0.75 or labels[SPARE, 0] == len(tableau):
             break
         leaving, lowest, value = 0, 0.0, 0.0
         for row in range(SUPPORT, labels[SPARE, 0]):
-            value += tableau[row, states] * tableau[VECTOR, labels[BASIC, row]]
-            if tableau[row, states] < lowest:
-                leaving, lowest = row, tableau[row, states]
+            tableau[BELIEF, row - SUPPORT] = weight = tableau[row, states]
+            value += weight * tableau[VECTOR, labels[BASIC, row]]
+            if weight < lowest:
+                leaving, lowest = row, weight
         if leaving:
             label, scale = ~np.int64(labels[BASIC, leaving]), 1.0
             _retire(lp, np.int64(leaving))
@@ -129,24 +133,22 @@ def highest(lp: Simplex, first: int, end: int) -> tuple[int, float]:
     while j + 4 * WIDTH <= end:  # four blocks share the cost of looking up each state
         a = b = c = d = filled(0.0)
         for row in range(SUPPORT, labels[SPARE, 0]):
-            state, weight = labels[BASIC, row], tableau[row, states]
+            state, weight = labels[BASIC, row], tableau[BELIEF, row - SUPPORT]
             a = a + weight * load(table, state, j)
             b = b + weight * load(table, state, j + WIDTH)
             c = c + weight * load(table, state, j + 2 * WIDTH)
             d = d + weight * load(table, state, j + 3 * WIDTH)
         for score in (a, b, c, d):
             store(table, states, j, score)
-            top, where, j = (
-                greater(score, top),
-                if_greater(score, top, counting(j), where),
-                j + WIDTH,
-            )
+            top, where = greater(score, top), if_greater(score, top, counting(j), where)
+            j += WIDTH
     while j < end:
         score = if_greater(end, counting(j), 0.0, -np.inf)
         for row in range(SUPPORT, labels[SPARE, 0]):
-            score = score + tableau[row, states] * load(table, labels[BASIC, row], j)
+            score = score + tableau[BELIEF, row - SUPPORT] * load(table, labels[BASIC, row], j)
         store(table, states, j, score)
-        top, where, j = greater(score, top), if_greater(score, top, counting(j), where), j + WIDTH
+        top, where = greater(score, top), if_greater(score, top, counting(j), where)
+        j += WIDTH
     height = greatest(top)
     return int(greatest(if_greater(height, top, -1, where))), height
 
@@ -204,12 +206,8 @@ def _pivot(lp: Simplex, label: int, scale: float, noise: float) -> bool:
         solved = factor * if_greater(others, 0.0, load(tableau, spare, j), -1 / scale)
         store(tableau, spare, j, solved)
         for row in range(MARGIN, spare):
-            store(
-                tableau,
-                row,
-                j,
-                others * load(tableau, row, j) + tableau[ENTERING, row - MARGIN] * solved,
-            )
+            rest = others * load(tableau, row, j)
+            store(tableau, row, j, rest + tableau[ENTERING, row - MARGIN] * solved)
     labels[BASIC, spare] = ~labels[NON_BASIC, entering]
     labels[SPARE, 0] += labels[NON_BASIC, entering] < 0
     labels[NON_BASIC, entering], tableau[SCALE, entering] = label, scale
@@ -240,9 +238,8 @@ def _dual_bound(lp: Simplex) -> float:
     bound = -np.inf
     for state in range(states):
         tableau[MIXTURE, state] /= total
-        bound = max(
-            bound, tableau[VECTOR, state] - tableau[MIXTURE, state] - tableau[CUT, state] / total
-        )
+        above = tableau[VECTOR, state] - tableau[MIXTURE, state]
+        bound = max(bound, above - tableau[CUT, state] / total)
     return bound
 
 
