@@ -77,11 +77,13 @@ def valid_horizon(horizon: Any) -> int | None:
     if horizon is None or (isinstance(horizon, Real) and horizon == math.inf):
         return None
     if not is_whole(horizon) or horizon < 1:
-        raise ModelError(f"the horizon counts decisions, so it is 1 or more, not {horizon!r}")
+        raise ModelError(
+            f"the horizon counts decisions: a whole number, 1 or more, not {horizon!r}"
+        )
     if horizon > MAX_HORIZON:
         raise ModelError(
-            f"the horizon is {int(horizon):,}, and the limit is {MAX_HORIZON:,}; "
-            "for no horizon, give math.inf"
+            f"the horizon is {horizon:,}, and the limit is {MAX_HORIZON:,}; "
+            "for no horizon, give infinity"
         )
     return int(horizon)
 

@@ -70,7 +70,10 @@ def normalise(
     name_column: Callable[[int], str],
     slack: float = FLOAT_ROUNDING,
 ) -> Rows:
-    """Rescale, in place, rows that sum to within `slack` of 1, and refuse any other."""
+    """Rescale, in place, rows that sum to within `slack` of 1, and refuse any other.
+
+    A row of float32 numbers is allowed that type's rounding.
+    """
     if len(rows.weight) and not 0 <= rows.weight.min() <= rows.weight.max() < np.inf:
         entry = int(np.argmin((rows.weight >= 0) & np.isfinite(rows.weight)))
         row = int(np.searchsorted(rows.first, entry, side="right")) - 1
@@ -82,7 +85,8 @@ def normalise(
         totals = rows.sums(rows.weight)
     gaps = np.abs(totals - 1)
     if (wrong := gaps > slack * (1 + 1e-9)).any():
-        wrong &= (gaps > SINGLE_ROUNDING) | (rows.sums(1.0 - is_single(rows.weight)) > 0)
+        has_doubles = np.bincount(rows.owners(), ~is_single(rows.weight), len(gaps)) > 0
+        wrong &= has_doubles | (gaps > SINGLE_ROUNDING)
     if wrong.any():
         row = int(np.argmax(wrong))
         raise ModelError(

@@ -70,10 +70,19 @@ class Tabular:
             "list the states with states(), or start there"
         )
 
-    def compile(self, *, horizon: float | None = None) -> Self:
-        """This model, or a copy with another horizon; `math.inf` clears the horizon."""
-        if horizon is None or (wanted := valid_horizon(horizon)) == self.horizon:
+    def compile(self, *, horizon: float | None = None, discount: float | None = None) -> Self:
+        """This model, or a copy with another horizon or discount; `math.inf` clears the horizon."""
+        own = Criterion(self.horizon, self.discount)
+        if (wanted := own.overridden(horizon, discount)) == own:
             return self
+        if wanted.horizon != self.horizon:
+            self._require_tables_for(wanted.horizon)
+        model = copy.copy(self)
+        model.horizon, model.discount = wanted.horizon, wanted.discount
+        model.tables = self.tables[: wanted.horizon] if self.staged else self.tables
+        return model
+
+    def _require_tables_for(self, wanted: int | None) -> None:
         if (self.staged or self.is_cut) and (wanted is None or wanted > (self.horizon or 0)):
             reason = "has one table for each stage" if self.staged else "was explored only so far"
             raise ModelError(
@@ -85,10 +94,6 @@ class Tabular:
                 f"{self.name} has final rewards only for the states of horizon {self.horizon}; "
                 f"compile its class for horizon {wanted}"
             )
-        model = copy.copy(self)
-        model.horizon = wanted
-        model.tables = self.tables[:wanted] if self.staged else self.tables
-        return model
 
     def dense(self) -> dense.Arguments:
         """The constructor's arguments, as dense arrays."""
@@ -191,7 +196,9 @@ class Model(Protocol):
     def horizon(self) -> int | None: ...
     @property
     def discount(self) -> float: ...
-    def compile(self, *, horizon: float | None = None) -> Tabular: ...
+    def compile(
+        self, *, horizon: float | None = None, discount: float | None = None
+    ) -> Tabular: ...
 
 
 def own_criterion(model: Model) -> Criterion:
@@ -202,8 +209,11 @@ def own_criterion(model: Model) -> Criterion:
 
 
 def compiled_for(model: Model, criterion: Criterion) -> Tabular:
-    """The tables of `model` over the criterion's horizon."""
-    tabular = model.compile(horizon=np.inf if criterion.horizon is None else criterion.horizon)
+    """The tables of `model` with the criterion's horizon and discount."""
+    tabular = model.compile(
+        horizon=np.inf if criterion.horizon is None else criterion.horizon,
+        discount=None if criterion.average else criterion.discount,
+    )
     if criterion.average and tabular.kind == "pomdp":
         raise ModelError(f"average reward is for MDPs only, and {tabular.name} is a POMDP")
     return tabular

@@ -72,7 +72,7 @@ def step(
     world: World, stage: int, state: int, action: int, random: Streams, stream: int
 ) -> tuple[int, int, float]:
     """The next state, the observation (0 in an MDP) and the reward; state -1 if barred."""
-    states, table = len(world.start), stage * world.staged
+    states, table = len(world.start), stage if world.staged else 0
     pair = find_pair(world.first_pair, world.action, table * states + state, action)
     if pair < 0:
         return -1, 0, 0.0

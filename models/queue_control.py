@@ -17,6 +17,8 @@ from beliefkit.framework.declaring.model import MDP, Probability
 
 Speed = Literal["slow", "fast"]
 
+INDEX = {"slow": 0, "fast": 1}
+
 
 class QueueControl(MDP[int, Speed]):
     """Serve a queue slowly and cheaply, or fast and dearly.
@@ -38,17 +40,17 @@ class QueueControl(MDP[int, Speed]):
         return Uniform(self.states())
 
     def transition(self, state: int, action: Speed) -> Outcome[int]:
-        served = Bernoulli(self.service[action == "fast"] if state else 0)
+        served = Bernoulli(self.service[INDEX[action]] if state else 0)
         changes = independent(self._arrivals(), served)
         return changes.map(lambda change: min(self.capacity, state + change[0] - change[1]))
 
     def reward(self, state: int, action: Speed) -> float:
-        return -self.costs[action == "fast"] - self.waiting_cost * state
+        return -self.costs[INDEX[action]] - self.waiting_cost * state
 
     def final_reward(self, state: int) -> float:
         return -state
 
     def _arrivals(self) -> Distribution[int]:
-        return (
-            Binomial(*self.arrivals) if isinstance(self.arrivals, tuple) else Poisson(self.arrivals)
-        )
+        if isinstance(self.arrivals, tuple):
+            return Binomial(*self.arrivals)
+        return Poisson(self.arrivals)

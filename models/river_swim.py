@@ -37,8 +37,8 @@ class RiverSwim(MDP[int, Stroke]):
 
     def reward(self, state: int, action: Stroke) -> float:
         if action == "left":
-            return self.small_reward * (state == 0)
-        return self.large_reward * (state == self.length - 1)
+            return self.small_reward if state == 0 else 0
+        return self.large_reward if state == self.length - 1 else 0
 
 
 class JumpRiverSwim(RiverSwim):
@@ -56,4 +56,5 @@ class JumpRiverSwim(RiverSwim):
         else:
             strokes = [(down, 0.1), (state, 0.6), (up, 0.3 - self.jump)]
         jumps = [(place, self.jump / self.length) for place in self.states()]
-        return Categorical(*zip(*strokes, *jumps, strict=True))
+        places, chances = zip(*strokes, *jumps, strict=True)
+        return Categorical(places, chances)

@@ -66,16 +66,23 @@ class Numbers:
         try:
             self._packed += struct.Struct(f"{len(self.pending)}{self.code}").pack(*self.pending)
         except (struct.error, OverflowError):
-            place = next((i for i, x in enumerate(self.pending) if not isinstance(x, Real)), 0)
-            raise ModelError(
-                f"{self.name(self.count + place)} is {show(self.pending[place])}, not a number"
-            ) from None
+            place = next(i for i, item in enumerate(self.pending) if not self._fits(item))
+            item = self.pending[place]
+            fault = "too large" if isinstance(item, Real) else f"{show(item)}, not a number"
+            raise ModelError(f"{self.name(self.count + place)} is {fault}") from None
         self.count += len(self.pending)
         self.pending.clear()
 
     def array(self) -> Any:
         self.pack()
         return np.frombuffer(self._packed, self.code)
+
+    def _fits(self, item: Any) -> bool:
+        try:
+            struct.pack(self.code, item)
+        except (struct.error, OverflowError):
+            return False
+        return True
 
 
 class _Certainty(dict[type, bool]):

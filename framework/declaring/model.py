@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Generic, Self, TypeA
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
-from beliefkit.framework.criterion import valid_count, valid_discount, valid_horizon
+from beliefkit.framework.criterion import Criterion, valid_count, valid_discount, valid_horizon
 from beliefkit.framework.declaring.compiler import Source, compile_together
 from beliefkit.framework.declaring.distributions import Outcome
 from beliefkit.framework.declaring.generics import defining_scope, type_arguments
@@ -83,12 +83,19 @@ class Declared(BaseModel, Generic[State, Action]):
         """The actions in order, ties going to the first. Define it as you would `states`."""
         return self._typed("action")
 
-    def compile(self, *, horizon: float | None = None, max_states: int = MAX_STATES) -> Tabular:
-        """The model as tables. `horizon` overrides the field, and `math.inf` clears it."""
-        steps = self.horizon if horizon is None else valid_horizon(horizon)
-        model = self if steps in (None, self.horizon) else self._with_horizon(steps)
+    def compile(
+        self,
+        *,
+        horizon: float | None = None,
+        discount: float | None = None,
+        max_states: int = MAX_STATES,
+    ) -> Tabular:
+        """The model as tables. The arguments override the fields; `math.inf` clears the horizon."""
+        own = Criterion(self.horizon, self.discount)
+        wanted = own.overridden(horizon, discount)
+        model = self if wanted == own else self._under(wanted)
         source = source_of(model, type(self).__name__, valid_count(max_states, "max_states"))
-        return compile_together([source], steps)[0]
+        return compile_together([source], wanted.horizon)[0]
 
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
         """A variant. Unlike pydantic's own copy, it is validated and inherits no cached value."""
@@ -147,9 +154,10 @@ class Declared(BaseModel, Generic[State, Action]):
         # Pydantic would have every generic subclass repeat all of its parent's type variables.
         cls.__pydantic_generic_metadata__["parameters"] = ()
 
-    def _with_horizon(self, horizon: int | None) -> Self:
-        """So that a method which reads `self.horizon` sees the one in force."""
-        model = BaseModel.model_copy(self, update={"horizon": horizon})
+    def _under(self, criterion: Criterion) -> Self:
+        """So that a method which reads `self.horizon` or `self.discount` sees the one in force."""
+        fields = {"horizon": criterion.horizon or self.horizon, "discount": criterion.discount}
+        model = BaseModel.model_copy(self, update=fields)
         for name in [*vars(model)]:
             if isinstance(getattr(type(self), name, None), cached_property):
                 del vars(model)[name]
@@ -176,7 +184,13 @@ class MDP(Declared[State, Action]):
 
     if TYPE_CHECKING:
 
-        def compile(self, *, horizon: float | None = ..., max_states: int = ...) -> TabularMDP: ...
+        def compile(
+            self,
+            *,
+            horizon: float | None = ...,
+            discount: float | None = ...,
+            max_states: int = ...,
+        ) -> TabularMDP: ...
 
 
 class POMDP(Declared[State, Action], Generic[State, Action, Observation]):
@@ -193,7 +207,11 @@ class POMDP(Declared[State, Action], Generic[State, Action, Observation]):
     if TYPE_CHECKING:
 
         def compile(
-            self, *, horizon: float | None = ..., max_states: int = ...
+            self,
+            *,
+            horizon: float | None = ...,
+            discount: float | None = ...,
+            max_states: int = ...,
         ) -> TabularPOMDP: ...
 
 

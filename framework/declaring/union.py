@@ -136,9 +136,9 @@ def _positions(labels: Space, union: Space) -> Indices:
 
 
 def _gaps(table: Table) -> Flags:
-    return (
-        np.zeros(len(table.first_pair) - 1, bool) if table.unexplored is None else table.unexplored
-    )
+    if table.unexplored is None:
+        return np.zeros(len(table.first_pair) - 1, bool)
+    return table.unexplored
 
 
 def _same_gaps(table: Table, other: Table) -> bool:

@@ -58,10 +58,9 @@ def _parse(tokens: Tokens) -> tuple[Preamble, dict[str, Statements]]:
     by_keyword = {keyword: tokens.equal(head, keyword.encode()) for keyword in "TOR"}
     other = np.flatnonzero(~(by_keyword["T"] | by_keyword["O"] | by_keyword["R"]))
     begin = head.copy()
+    follows_start = tokens.equal(head[other] - 1, b"start")
     for second_word in (b"include", b"exclude"):
-        begin[other] -= tokens.equal(head[other], second_word) & tokens.equal(
-            head[other] - 1, b"start"
-        )
+        begin[other] -= follows_start & tokens.equal(head[other], second_word)
     if not len(head) or begin[0] > 0:
         raise tokens.error(0, f"expected a statement such as 'discount:', not {tokens.quoted(0)}")
     stop = np.append(begin[1:], len(tokens))

@@ -50,7 +50,10 @@ class PolicyRun:
         if not callable(act):
             raise ModelError(f"a policy's start() must give an object with act(), not {run!r}")
         self._act = act
-        self.takes_rewards = "reward" in inspect.signature(act).parameters
+        try:
+            self.takes_rewards = "reward" in inspect.signature(act).parameters
+        except ValueError:  # some built-in methods have no signature
+            self.takes_rewards = False
 
     def ask(self, seen: Any, reward: float | None) -> Any:
         """The next action. At first there is no reward, and a POMDP has shown `NOTHING`."""

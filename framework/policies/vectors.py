@@ -38,7 +38,9 @@ class VectorPolicy(TabularPolicy):
         values = vectors.dot(belief)
         best = values.argmax()
         (tied,) = (values >= values[best] - _TIE * np.abs(vectors[best]).dot(belief)).nonzero()
-        return first + int(tied[self.action[first + tied].argmin()] if len(tied) > 1 else best)
+        if len(tied) > 1:
+            best = tied[self.action[first + tied].argmin()]
+        return int(first + best)
 
     @cached_property
     def start_node(self) -> int:

@@ -41,7 +41,7 @@ def convert(
     json: options.Json = False,
 ) -> str:
     """Write a model in Cassandra's .pomdp format, which other solvers read."""
-    options.check_outputs(None, out)
+    options.check_outputs(out)
     tabular = find_model(model, settings).compile()
     write(tabular, out)
     if tabular.costs:

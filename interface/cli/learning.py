@@ -1,7 +1,10 @@
 """`beliefkit learn`."""
 
+import os
+import signal
+from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import nullcontext
+from contextlib import contextmanager
 from multiprocessing import get_context
 from pathlib import Path
 from typing import Annotated, Any
@@ -51,7 +54,7 @@ def learn(
     plugin: Annotated[
         list[Path] | None, Option(metavar="FILE", help="A Python file that registers learners.")
     ] = None,
-    workers: Annotated[int, Option(help="Processes to use. The result is the same.")] = 1,
+    workers: Annotated[int, Option(help="Processes to use; the result is the same.")] = 1,
     floor: Annotated[bool, Option("--floor", help="Show the least possible regret.")] = False,
     csv: Annotated[Path | None, Option(metavar="FILE", help="Write every run's regret.")] = None,
     plot: options.Plot = None,
@@ -59,7 +62,8 @@ def learn(
     json: options.Json = False,
 ) -> str:
     """Compare learners by their regret on a problem whose parameters are unknown."""
-    options.check_outputs(plot, csv)
+    options.check_outputs(csv)
+    options.check_picture(plot, plot_kind, ("regret", "posterior"))
     for path in plugin or ():
         run_file(path.resolve())
     source, usual_episodes = _problem(study, settings, over, observe_rewards)
@@ -67,11 +71,7 @@ def learn(
         raise ModelError("give --episodes, or --steps for a continuing task")
     names = learner or _USUAL_LEARNERS["episodes" if steps is None else "steps"]
     learners = [_learner(name) for name in names]
-    shared = valid_count(workers, "workers") > 1
-    with (
-        ProcessPoolExecutor(workers, get_context("spawn")) if shared else nullcontext() as pool,
-        progress_line("planning") as show,
-    ):
+    with _processes(valid_count(workers, "workers")) as pool, progress_line("planning") as show:
         result = experiment(
             source,
             learners,
@@ -89,6 +89,23 @@ def learn(
     return as_json(_facts(study, result, summary)) if json else _side_by_side(result, summary)
 
 
+@contextmanager
+def _processes(workers: int) -> Iterator[ProcessPoolExecutor | None]:
+    if workers == 1:
+        yield None
+        return
+    count = min(workers, os.cpu_count() or 1)
+    with ProcessPoolExecutor(count, get_context("spawn")) as pool:
+        # They inherit this, so Ctrl-C reaches only us, and none of them dies with a traceback.
+        usual = signal.signal(signal.SIGINT, signal.SIG_IGN)
+        try:
+            for _ in range(count):
+                pool.submit(os.getpid)  # each call starts one
+        finally:
+            signal.signal(signal.SIGINT, usual)
+        yield pool
+
+
 def _problem(
     study: str, settings: list[str] | None, over: list[str] | None, observe_rewards: bool | None
 ) -> tuple[Any, int | None]:
@@ -100,6 +117,10 @@ def _problem(
             name: values if isinstance(values, list | tuple) else str(values).split(",")
             for name, values in assignments(over, "--over").items()
         }
+        if reserved := lists.keys() & {"prior", "observe_rewards"}:
+            raise ModelError(
+                f"--over cannot vary {min(reserved)}, which is the family's own setting"
+            )
         return Family.over(found, prior=None, observe_rewards=observe_rewards, **lists), None
     if observe_rewards is not None:
         raise ModelError("--observe-rewards goes with --over; a family has its own setting")

@@ -36,14 +36,23 @@ Plot = Annotated[
 ]
 
 
-def check_outputs(picture: Path | None, *others: Path | None) -> None:
+def check_outputs(*paths: Path | None) -> None:
     """Refuse, before the long work, a file that could not be written after it."""
-    for path in (picture, *others):
+    for path in paths:
         if path is not None and (path.is_dir() or not path.parent.is_dir()):
             reason = "it is a folder" if path.is_dir() else f"there is no folder {path.parent}"
             raise ModelError(f"cannot write {path}: {reason}")
-    if picture is not None and not _is_dot(picture):
-        drawing().image_format(picture)
+
+
+def check_picture(path: Path | None, kind: str | None = None, kinds: tuple[str, ...] = ()) -> None:
+    """Likewise for a picture, which may be one of `kinds`."""
+    check_outputs(path)
+    if kind is not None and path is None:
+        raise ModelError("--plot-kind goes with --plot FILE")
+    if kind is not None and kind not in kinds:
+        raise ModelError(f"there is no picture {kind!r}; choose from {', '.join(kinds)}")
+    if path is not None and not (_is_dot(path) and "graph" in kinds):
+        drawing().image_format(path)
 
 
 def save_picture(subject: Any, path: Path | None, kind: str | None = None) -> None:

@@ -10,6 +10,7 @@ import beliefkit
 from beliefkit.cli import options
 from beliefkit.cli.sources import find_model
 from beliefkit.cli.terminal import aligned, as_json, note, progress_line
+from beliefkit.framework.criterion import Criterion
 from beliefkit.framework.simulation import valid_episodes
 from beliefkit.framework.tabular import Model, own_criterion
 from beliefkit.solvers.solution import Solution
@@ -34,9 +35,11 @@ def solve(
     json: options.Json = False,
 ) -> str:
     """Find the best policy, with bounds on its value. Ctrl-C reports the best so far."""
-    options.check_outputs(plot, csv, save)
+    options.check_outputs(csv, save)
+    options.check_picture(plot, plot_kind, ("policy", "vectors", "graph", "bounds"))
     source = find_model(model, settings)
-    solution = _solved(source, horizon, discount, average, method, tolerance, time_limit)
+    criterion = own_criterion(source).overridden(horizon, discount, average)
+    solution = _solved(source, criterion, method, tolerance, time_limit)
     if save is not None:
         beliefkit.save(solution, save)
     if csv is not None:
@@ -64,37 +67,44 @@ def simulate(
     json: options.Json = False,
 ) -> str:
     """Solve a model, then play its policy and report the returns."""
-    options.check_outputs(plot)
+    options.check_picture(plot)
     valid_episodes(episodes)
     source = find_model(model, settings)
     if load is None:
-        solution = _solved(source, horizon, discount, average, method, tolerance, time_limit)
+        criterion = own_criterion(source).overridden(horizon, discount, average)
+        solution = _solved(source, criterion, method, tolerance, time_limit)
         source = solution.model
     elif not isinstance(solution := beliefkit.load(load, source), Solution):
         raise beliefkit.ModelError(f"{load} holds a learner, not a solution")
-    criterion: dict[str, Any] = {"horizon": horizon, "discount": discount, "average": average}
     with progress_line("simulating"):
-        played = beliefkit.simulate(source, solution.policy, episodes, max_steps, seed, **criterion)
+        played = beliefkit.simulate(
+            source,
+            solution.policy,
+            episodes,
+            max_steps,
+            seed,
+            horizon=horizon,
+            discount=discount,
+            average=average,
+        )
     options.save_picture(played, plot)
     outcome = {"episodes": episodes, "mean": played.mean, "standard_error": played.standard_error}
     return _told(_facts(solution) | outcome, json)
 
 
 def _solved(
-    model: Model, horizon: float | None, discount: float | None, average: bool, *request: Any
+    model: Model, criterion: Criterion, name: str, tolerance: float | None, time_limit: float | None
 ) -> Solution:
     """Solves on another thread, so that this one can show the bounds and hear Ctrl-C."""
     with progress_line("compiling the model") as show, ThreadPoolExecutor(1) as pool:
-        criterion = own_criterion(model).overridden(horizon, discount, average)
-        method, problem = pose(model, criterion, *request)
+        method, problem = pose(model, criterion, name, tolerance, time_limit)
         work = pool.submit(method.run, problem)
         show(description="solving")
         try:
             while wait([work], timeout=0.1).not_done:
                 for _, lower, upper in problem.history[-1:]:
-                    show(
-                        description=f"lower {lower:.7g}  upper {upper:.7g}  gap {upper - lower:.3g}"
-                    )
+                    gap = upper - lower
+                    show(description=f"lower {lower:.7g}  upper {upper:.7g}  gap {gap:.3g}")
         except KeyboardInterrupt:
             note("Stopping with the best so far.")
         finally:

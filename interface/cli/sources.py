@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import math
 import sys
 from difflib import get_close_matches
 from functools import cache
@@ -103,7 +104,7 @@ def _literal(value: str) -> Any:
     try:
         return ast.literal_eval(value)
     except (ValueError, SyntaxError, TypeError):
-        return value
+        return math.inf if value == "inf" else value
 
 
 def _guess(word: str, known: Any) -> str:

@@ -27,13 +27,17 @@ def captioned_graph(subject: Solution | TabularPolicy) -> Any:
 
     policy = subject.policy if isinstance(subject, Solution) else subject
     if not isinstance(policy, TabularPolicy):
-        raise ModelError(f"only a solution or its policy has a graph, not {subject!r}")
+        raise ModelError(
+            f"only a solution or its policy has a graph, not a {type(subject).__name__}"
+        )
     full = policy.graph()
     number = {node: place for place, node in enumerate(full)}
     starts = set(full.graph["start"])
     graph = networkx.DiGraph()
     for node, facts in full.nodes(data=True):
-        caption = [text(facts[key]) for key in ("state", "action") if facts.get(key) is not None]
+        has_ended = "state" in facts and not full.out_degree(node)
+        shown = ("state",) if has_ended else ("state", "action")
+        caption = [text(facts[key]) for key in shown if key in facts]
         graph.add_node(number[node], caption=caption, start=node in starts)
     captions = defaultdict(list)
     for source, target, facts in full.edges(data=True):

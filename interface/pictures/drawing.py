@@ -42,7 +42,7 @@ def draw(
     if not suited:
         raise ModelError(
             "there are pictures of experiments, solutions, policies, beliefs and simulations, "
-            f"but not of {subject!r}"
+            f"but not of a {type(subject).__name__}"
         )
     if kind is not None and kind not in suited:
         raise ModelError(f"there is no picture {kind!r} of this; choose from {', '.join(suited)}")
@@ -56,7 +56,7 @@ def draw(
 
 
 def image_format(path: str | PathLike[str]) -> str:
-    known = Figure().canvas.get_supported_filetypes()
+    known = Figure().canvas.get_supported_filetypes().keys() - {"pgf"}  # that one needs TeX
     if (suffix := Path(path).suffix[1:].lower()) not in known:
         raise ModelError(f"{path}: a picture's name ends in one of .{', .'.join(sorted(known))}")
     return suffix

@@ -55,7 +55,8 @@ def alpha_vectors(ax: Axes, policy: VectorPolicy, stage: int) -> None:
     palette = colours(len(model.actions))
     lines = np.stack(np.broadcast_arrays(np.arange(len(live)), vectors), axis=-1)[:_MOST_CELLS]
     tints = [palette[a] for a in action[: len(lines)]]
-    ax.add_collection(LineCollection(list(lines), colors=tints, linewidths=0.8, alpha=0.5))
+    width = 1.6 if len(lines) <= 20 else 0.8
+    ax.add_collection(LineCollection(list(lines), colors=tints, linewidths=width, alpha=0.5))
     ax.autoscale()
     if len(live) == 2:
         share = np.linspace(0, 1, 1001)

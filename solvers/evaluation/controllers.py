@@ -70,18 +70,18 @@ class _Chain:
         seen = np.zeros(len(self.machine.successor) * len(self.model.states), bool)
         # An MDP's chain can be very deep, but it is small enough to build whole.
         frontier: Any = np.arange(len(seen)) if self.machine.stride else start
-        parts: list[Any] = []
+        frontiers, rewards, blocks = [], [], []
         while len(frontier):
             seen[frontier] = True
             reward, counts, target, chance = _moves(self._dynamics(0), self.machine, frontier)
             first = np.append(0, counts.cumsum())
-            moves = sparse.csr_array((chance, target, first), shape=(len(frontier), len(seen)))
-            parts.append((frontier, reward, moves))
+            blocks.append(sparse.csr_array((chance, target, first), (len(frontier), len(seen))))
+            frontiers.append(frontier)
+            rewards.append(reward)
             frontier = np.unique(target[~seen[target]])
-        places, reward = (np.concatenate([part[i] for part in parts]) for i in (0, 1))
-        order = places.argsort()
-        places, reward = places[order], reward[order]
-        moves = sparse.vstack([part[2] for part in parts], "csr")[order][:, places]
+        places, order = np.unique(np.concatenate(frontiers), return_index=True)
+        reward = np.concatenate(rewards)[order]
+        moves = sparse.vstack(blocks, "csr")[order][:, places]
         links = Rows.of(moves).matrix(len(places))
         reached = dijkstra(links, indices=places.searchsorted(start), min_only=True) < np.inf
         if reached.all():
@@ -124,7 +124,8 @@ def _moves(table: _Dynamics, machine: Controller, places: Any) -> tuple[Floats, 
     states, choices = len(table.terminal), machine.choices
     transition, emission = table.transition, table.emission
     reward, counts = np.zeros(len(places)), np.zeros(len(places), np.int64)
-    target, chance = [], []
+    target: list[int] = []
+    chance: list[float] = []
     for i in range(len(places)):
         node, state = places[i] // states, places[i] % states
         row, before = places[i] if machine.stride else node, len(target)

@@ -66,6 +66,8 @@ def test_a_policy_may_be_its_own_run():
             return "left"
 
     assert bk.simulate(RiverSwim(), Drift(), 1, horizon=2).returns.tolist() == [0.01]
+    lookup = SimpleNamespace(start=lambda: None, act={0: "left"}.__getitem__)
+    assert bk.simulate(RiverSwim(), lookup, 1, horizon=2).returns.tolist() == [0.01]
     with pytest.raises(bk.ModelError, match=r"an object with act\(\), not 3"):
         bk.simulate(RiverSwim(), SimpleNamespace(start=lambda: 3))
 

@@ -79,3 +79,9 @@ def test_a_missing_extra_says_what_to_install(library, module, call, extra, monk
     monkeypatch.delitem(sys.modules, f"beliefkit.{module}", raising=False)
     with pytest.raises(ModuleNotFoundError, match=rf"beliefkit\[{extra}\]"):
         call(Tiger())
+
+
+def test_none_is_drawn_like_any_other_label():
+    model = bk.TabularMDP([[[1]]], [[1]], states=[None], actions=[None], horizon=1)
+    dot = bk.to_dot(bk.solve(model))
+    assert r'0 [label="None\nNone"' in dot and '1 [label="None"]' in dot

@@ -387,6 +387,11 @@ class Idle(bk.MDP[int, int]):
         ({"allowed": lambda _, s, a: bk.Bernoulli(0.1)}, {}, "action 0: a distribution is neither"),
         ({"transition": lambda _, s, a: float("nan")}, {}, "gives nan"),
         ({"transition": lambda _, s, a: bk.Bernoulli(0.5).map(bk.Poisson)}, {}, r"use then\(\)"),
+        (
+            {"reward": lambda _, s, a: 10 ** (400 * s)},
+            {"size": 2},
+            "state 1, action 0 is too large",
+        ),
         ({"states": lambda _: 3}, {}, "must list the states, but gave 3"),
         ({}, {"size": 20_000}, "20,000 states and 20,000 actions"),
         ({"reward": lambda _, s, a, stage: 1}, {"horizon": 10**8}, "100,000,000 stages"),
@@ -407,3 +412,15 @@ def test_single_precision_is_allowed_its_own_rounding(form):
     rows = Coarse().compile().dense().transition[0]
     np.testing.assert_allclose(rows, [[0.1, 0.2, 0.7]] * 3, rtol=1e-6)
     np.testing.assert_allclose(rows.sum(axis=1), 1, rtol=1e-15)
+
+
+def test_methods_see_the_discount_in_force():
+    class Annuity(Idle):
+        discount: float = 0.5
+
+        def reward(self, state, action):
+            return 1 - self.discount
+
+    solution = bk.solve(Annuity(), horizon=math.inf, discount=0.75)
+    assert solution.value == pytest.approx(1)
+    assert bk.evaluate(Annuity(), solution.policy, discount=0.9) == pytest.approx(1)
