@@ -12,6 +12,7 @@ import pytest
 from references import DATA
 
 import beliefkit as bk
+from beliefkit.learners import registry
 
 
 class Side(Enum):
@@ -115,3 +116,46 @@ def test_a_learner_between_episodes(name):
     assert agent.posterior == pytest.approx([0.2, 0.8])
     assert agent.episodes_left == 4
     assert agent.choose().start().act(EMPTY) == "order"
+
+
+@pytest.mark.parametrize("name", ["dts", "tsde", "ucrl2", "kl-ucrl", "optimistic-q", "imed-rl"])
+def test_a_learner_between_steps(name):
+    """learner(name, Shop()), after being told `trade` 200 times"""
+    agent = load(name, Shop())
+    assert agent.steps == 1000
+    assert [agent.act(EMPTY), agent.act(FULL)] == ["order", "sell"]
+
+
+def test_a_learner_of_candidates_between_steps():
+    """learner("dts", shops()), after being told `trade` once"""
+    agent = load("dts-family", shops())
+    assert agent.posterior == pytest.approx([0.2, 0.8])
+    trade(agent)
+    assert agent.posterior == pytest.approx([1 / 17, 16 / 17])
+
+
+def trade(agent):
+    agent.act(EMPTY)
+    agent.update(EMPTY, "sell", -1, EMPTY)
+    agent.update(EMPTY, "order", 0, EMPTY)
+    agent.update(EMPTY, "order", 0, FULL)
+    agent.update(FULL, "order", 0, FULL)
+    agent.update(FULL, "sell", 3, EMPTY)
+
+
+class Tally(bk.ContinuingStrategy):
+    def start(self, run):
+        run.paid = 0 * run.reward
+
+    def act(self, run, state):
+        return run.paid[state].argmax()
+
+    def update(self, run, state, action, reward, next_state):
+        run.paid[state, action] += reward
+
+
+def test_a_strategy_of_the_user_s_between_steps(monkeypatch):
+    """learner(Tally(), Shop()), after being told `trade` once"""
+    monkeypatch.setitem(registry._LEARNERS, "tally", Tally)
+    agent = load("tally", Shop())
+    assert [agent.steps, agent.act(EMPTY), agent.act(FULL)] == [5, "order", "sell"]
