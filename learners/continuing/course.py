@@ -58,7 +58,7 @@ def advance(
     while time < until:
         pair = decide(mind, state)
         entry = _drawn_entry(moves, pair, course.random)
-        following = np.int64(moves.column[entry])
+        following = int(np.int64(moves.column[entry]))
         learn(mind, state, pair, rewards[pair if by_pair else entry], following)
         state, time, total = following, time + 1, total + course.gap[pair]
         if time == course.times[mark]:

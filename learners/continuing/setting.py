@@ -73,8 +73,8 @@ def scaled(setting: Setting, reward: float) -> float:
 @kernel(_nrt=False, forceinline=True)
 def first_best(first_pair: Indices, state: int, values: Floats) -> int:
     """The state's first pair with the highest of `values` [pair]."""
-    best = np.int64(first_pair[state])
+    best = int(np.int64(first_pair[state]))
     for pair in range(best + 1, first_pair[state + 1]):
         if values[pair] > values[best] + TIE:
             best = pair
-    return int(best)
+    return best

@@ -153,11 +153,11 @@ def _begin_episode(sampler: Sampler, state: int) -> None:
         for each in range(len(log_weights)):
             start = candidates.log_start[state, each] if clock[STEPS] == 0 else 0.0
             log_weights[each] = memory.log_weights[each] + start
-        candidate = draw_candidate(log_weights, memory.random, np.int64(MODELS))
+        candidate = draw_candidate(log_weights, memory.random, MODELS)
         for each in range(len(best)):
             best[each] = candidates.policy[candidate, each]
     else:
-        draw_rows(memory.moves, concentration, memory.random, np.int64(MODELS), rows)
+        draw_rows(memory.moves, concentration, memory.random, MODELS, rows)
         smooth(rows)
         gain = unichain_policy_iteration(drawn, 1.0, best, bias)
         if math.isnan(gain):
