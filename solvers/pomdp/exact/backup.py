@@ -13,6 +13,7 @@ import numpy as np
 
 from beliefkit.framework.arrays import Floats, Indices, Rows
 from beliefkit.framework.kernels import Alarm, has_rung, in_parallel, kernel
+from beliefkit.solvers.pomdp.dynamics import wide
 from beliefkit.solvers.pomdp.exact.budget import MOST_VALUES, Budget
 from beliefkit.solvers.pomdp.exact.pruning import prune, sift
 from beliefkit.solvers.pomdp.exact.simplex import inner_kernel
@@ -130,7 +131,7 @@ def _cross_sum(
             members[seen, j] = j
     for state in range(states):
         seed[state] = 1 / states
-    depth = plans = wall_count = np.int64(0)
+    depth = plans = wall_count = wide(0)
     lost[0] = loss = 0.0
     while not has_rung(alarm):
         split, undecided = 0, 0
@@ -153,7 +154,7 @@ def _cross_sum(
             size = remaining[depth, split]
             if plans + size > room:
                 break
-            choices = _extended(choices, plans, members, np.int64(split), np.int64(size))
+            choices = _extended(choices, plans, members, wide(split), wide(size))
             plans, loss, depth = plans + size, max(loss, lost[depth]), depth - 1
             while depth >= 0 and branch[depth, 1] == remaining[depth, branch[depth, 0]]:
                 depth -= 1

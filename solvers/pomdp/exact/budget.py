@@ -54,7 +54,7 @@ def within_limits(
 ) -> Solution:
     """The attempt's answer, or else the blind policy under the fast informed bound."""
     seconds = problem.clock.remaining()
-    share = problem.clock.share(max(0.95 * seconds, seconds - 1))
+    share = problem.clock.share(max(0.92 * seconds, seconds - 1))  # leaving time to fall back
     if (solution := attempt(problem, Budget(share, hasty=False))) is not None:
         return solution
     dynamics = dynamics_of(problem)

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from beliefkit.framework.arrays import Floats, Indices, Rows
 from beliefkit.framework.kernels import Alarm, has_rung, kernel
-from beliefkit.solvers.pomdp.dynamics import Dynamics, Outcomes, split
+from beliefkit.solvers.pomdp.dynamics import Dynamics, Outcomes, split, wide
 from beliefkit.solvers.pomdp.exact.budget import MOST_VALUES
 
 MOST_BELIEFS = 2**23
@@ -78,7 +78,7 @@ def explore(
             _score(tree, tree.beliefs, entering, path.hopes[depth])
             path.node[depth], path.action[depth] = entering, -1
             path.best[depth], path.best_action[depth], entering = -np.inf, -1, -1
-        node, action = np.int64(path.node[depth]), np.int64(path.action[depth])
+        node, action = wide(path.node[depth]), wide(path.action[depth])
         child, chance, hopes = path.child[depth], path.chance[depth], path.hopes[depth]
         if action >= 0:
             future, likeliest = 0.0, 0.0
@@ -88,14 +88,14 @@ def explore(
                     if tree.choice[child[seen]] == UNSOLVED and chance[seen] > likeliest:
                         entering, likeliest = child[seen], chance[seen]
             value = path.settled[depth] + dynamics.discount * future
-            if _beats(value, action, path.best[depth], np.int64(path.best_action[depth])):
+            if _beats(value, action, path.best[depth], wide(path.best_action[depth])):
                 if entering >= 0:
                     continue
                 path.best[depth], path.best_action[depth] = value, action
             entering = -1
         action = _first_best(hopes)
-        best, best_action = path.best[depth], np.int64(path.best_action[depth])
-        if hopes[action] > -np.inf and _beats(hopes[action], np.int64(-1), best, best_action):
+        best, best_action = path.best[depth], wide(path.best_action[depth])
+        if hopes[action] > -np.inf and _beats(hopes[action], wide(-1), best, best_action):
             hopes[action], path.action[depth] = -np.inf, action
             path.settled[depth] = expand(
                 dynamics, tree, outcomes, node, action, child, chance, np.bool_(False)
@@ -144,7 +144,7 @@ def expand(
 def node_of(tree: Tree, rows: Rows, row: int, total: float) -> int:
     """The node for a row divided by its total, which is added if it is new."""
     (first, column, weight), states = tree.beliefs, len(tree.digits)
-    new = np.int64(tree.size[0])
+    new = wide(tree.size[0])
     begin, size, key = first[new], rows.first[row + 1] - rows.first[row], 0
     offset = rows.column[rows.first[row]] // states * states
     for i in range(size):
@@ -165,7 +165,7 @@ def node_of(tree: Tree, rows: Rows, row: int, total: float) -> int:
     for i in range(size):
         tree.digits[column[begin + i] - offset] = 0
     if node >= 0:
-        return np.int64(node)
+        return wide(node)
     first[new + 1], tree.key[new], tree.size[0] = begin + size, key, new + 1
     _score(tree, tree.beliefs, new, tree.scores)
     best = _first_best(tree.scores)

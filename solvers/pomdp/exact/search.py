@@ -15,6 +15,7 @@ from beliefkit.solvers.pomdp.dynamics import (
     belief_row,
     dynamics_of,
     room_for_outcomes,
+    wide,
 )
 from beliefkit.solvers.pomdp.exact.budget import MOST_VALUES, Budget, within_limits
 from beliefkit.solvers.pomdp.exact.reachable import (
@@ -119,8 +120,8 @@ def _follow(
     for i in range(len(nodes)):
         if is_full(tree, outcomes):
             return False
-        node, child = np.int64(nodes[i]), plans[i, 1:]
-        plans[i, 0] = action = np.int64(tree.choice[node])
+        node, child = wide(nodes[i]), plans[i, 1:]
+        plans[i, 0] = action = wide(tree.choice[node])
         expand(dynamics, tree, outcomes, node, action, child, chance, np.bool_(True))
         likeliest = 0
         for seen in range(len(child)):

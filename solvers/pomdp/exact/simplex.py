@@ -17,6 +17,7 @@ import numpy as np
 
 from beliefkit.framework.arrays import Floats, Indices
 from beliefkit.framework.kernels import kernel
+from beliefkit.solvers.pomdp.dynamics import wide
 from beliefkit.solvers.pomdp.exact.lanes import (
     WIDTH,
     counting,
@@ -110,10 +111,10 @@ def settle(lp: Simplex, end: int, tolerance: float) -> tuple[int, float]:
             if weight < lowest:
                 leaving, lowest = row, weight
         if leaving:
-            label, scale = ~np.int64(labels[BASIC, leaving]), 1.0
-            _retire(lp, np.int64(leaving))
+            label, scale = ~wide(labels[BASIC, leaving]), 1.0
+            _retire(lp, wide(leaving))
         else:
-            label, height = highest(lp, np.int64(0), walls) if walls else (0, 0.0)
+            label, height = highest(lp, wide(0), walls) if walls else (0, 0.0)
             if height <= noise:
                 label, height = highest(lp, walls, end)
                 if value - height > tolerance / 2:

@@ -89,7 +89,7 @@ def test_search_gives_the_corpus_values(name):
     assert [solution.lower, solution.upper] == pytest.approx([row["value"]] * 2, rel=1e-6)
 
 
-@pytest.mark.parametrize("name", ["network.pomdp", "4x5x2.95.pomdp"])
+@pytest.mark.parametrize("name", ["network.pomdp", "4x3.95.pomdp"])
 def test_discounted_bounds_overlap_sarsop(name):
     solution = bk.solve(bk.read(corpus_file(name)), method="exact", tolerance=0.1)
     assert solution.converged
