@@ -74,7 +74,7 @@ class Solution:
             return (float(belief @ self.model.final_reward),) * 2
         layer = self.criterion.layer(stage)
         self.policy.require_explored(belief, layer)
-        if layer == 0 and np.allclose(belief, self.model.start, rtol=1e-15, atol=0):
+        if layer == 0 and (np.abs(belief - self.model.start) <= 1e-15 * self.model.start).all():
             return self.lower, self.upper
         return self.bounds.at(belief, layer)
 
