@@ -61,7 +61,7 @@ def candidates_of(task: Task, setting: Setting) -> Candidates:
     )
 
 
-@kernel(_nrt=False, forceinline=True)
+@kernel(_nrt=False, forceinline=True, no_cpython_wrapper=True)
 def weigh(
     candidates: Candidates, log_weights: Floats, start: int, move: int, reward: float, out: Floats
 ) -> bool:
@@ -82,7 +82,7 @@ def weigh(
     return highest > -np.inf
 
 
-@kernel(_nrt=False, forceinline=True)
+@kernel(_nrt=False, forceinline=True, no_cpython_wrapper=True)
 def _meant(paid: Floats, move: int, reward: float) -> float:
     """The nearest reward that a candidate pays, if `reward` can be a rounding of it."""
     meant, distance = reward, REPORTED_ROUNDING * abs(reward)

@@ -135,7 +135,7 @@ def smooth(rows: Floats) -> None:
             rows[pair, state] = (1 - SMOOTHING) * rows[pair, state] + SMOOTHING / rows.shape[1]
 
 
-@kernel(_nrt=False)
+@kernel(_nrt=False, no_cpython_wrapper=True)
 def _take_model(candidates: Candidates, candidate: int, rows: Floats, reward: Floats) -> None:
     for pair in range(rows.shape[0]):
         reward[pair] = candidates.reward[candidate, pair]
@@ -144,7 +144,8 @@ def _take_model(candidates: Candidates, candidate: int, rows: Floats, reward: Fl
             rows[pair, state] = math.exp(candidates.log_chance[move, candidate]) if move else 0.0
 
 
-@kernel(_nrt=True, forceinline=False)
+# Python wrappers for so many arrays are slow to compile: an experiment needs only that of `_play`.
+@kernel(_nrt=True, no_cpython_wrapper=True)
 def _begin_episode(sampler: Sampler, state: int) -> None:
     _, candidates, memory, concentration, drawn, rows, bias, log_weights = sampler
     clock, best, policies, weights = memory.clock, memory.best, memory.policies, memory.weights
@@ -185,21 +186,21 @@ def _begin_episode(sampler: Sampler, state: int) -> None:
     clock[EPISODES] += 1
 
 
-@kernel(_nrt=False, forceinline=True)
+@kernel(_nrt=False, inline="always")
 def _decide(sampler: Sampler, state: int) -> int:
     if sampler.memory.clock[STEPS_LEFT] == 0:
         _begin_episode(sampler, state)
     return int(np.int64(sampler.memory.policy[state]))
 
 
-@kernel(_nrt=False, forceinline=True)
+@kernel(_nrt=False, inline="always")
 def _weigh(sampler: Sampler, state: int, pair: int, reward: float, following: int) -> bool:
     candidates, memory = sampler.candidates, sampler.memory
     start, move = state if memory.clock[STEPS] == 0 else -1, candidates.move[pair, following]
     return weigh(candidates, memory.log_weights, start, move, reward, sampler.next_weights)
 
 
-@kernel(_nrt=False, forceinline=True)
+@kernel(_nrt=False, inline="always")
 def _learn(sampler: Sampler, state: int, pair: int, reward: float, following: int) -> None:
     memory, clock = sampler.memory, sampler.memory.clock
     # In an experiment, only a truth with no prior weight can rule out every candidate.
