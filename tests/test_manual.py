@@ -11,6 +11,8 @@ from references import ROOT
 from typer.testing import CliRunner
 
 from beliefkit.cli import app
+from beliefkit.learners import registry as learners
+from beliefkit.solvers import registry as solvers
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -29,16 +31,12 @@ def run_as_main(code, name, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
-def _scratch_folder(tmp_path, monkeypatch):
+def _leave_no_trace(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("beliefkit.learners.registry._LEARNERS", _built_in_learners())
-
-
-def _built_in_learners():
-    from beliefkit.learners import registry
-
-    registry.learner_names()
-    return dict(registry._LEARNERS)
+    # The built-ins register as they are first listed, which must come before the copies.
+    learners.learner_names(), solvers.methods("mdp"), solvers.methods("pomdp")
+    monkeypatch.setattr(learners, "_LEARNERS", dict(learners._LEARNERS))
+    monkeypatch.setattr(solvers, "_METHODS", list(solvers._METHODS))
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
