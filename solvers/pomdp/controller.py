@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from beliefkit.framework.arrays import Flags, Floats, Indices
 from beliefkit.framework.kernels import Alarm, has_rung, kernel
 from beliefkit.solvers.pomdp.cells import Cells, whole_layers
-from beliefkit.solvers.pomdp.dynamics import Dynamics, inner_kernel, value_range
+from beliefkit.solvers.pomdp.dynamics import Dynamics, inner_kernel, value_range, wide
 from beliefkit.solvers.pomdp.fixed_point import repeated, settle
 from beliefkit.solvers.pomdp.informed import fine_accuracy
 from beliefkit.solvers.problem import Clock, Problem
@@ -127,7 +127,7 @@ def _sweep(
     for i in range(len(order)):
         if has_rung(alarm):
             break
-        node = np.int64(order[i])
+        node = wide(order[i])
         for slot in range(node_values(dynamics, cells, controller, node, fresh, onward, stamp, i)):
             change[node, slot] = fresh[slot] - vectors[node, slot]
             vectors[node, slot] = fresh[slot]
@@ -181,7 +181,7 @@ def restricted(controller: Controller, nodes: Indices) -> tuple[Controller, Indi
     """Only these nodes, which no edge may leave; and each node's new number, with -1 last."""
     renamed = np.full(len(controller.cell) + 1, -1, np.int32)
     renamed[nodes] = np.arange(len(nodes))
-    part = Controller(*(array[nodes] for array in controller))
+    part = Controller._make(array[nodes] for array in controller)
     return part._replace(successor=renamed[part.successor]), renamed
 
 

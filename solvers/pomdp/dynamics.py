@@ -5,9 +5,11 @@ each knows its own stage, and one algorithm serves problems with and without a h
 """
 
 import math
-from typing import NamedTuple, TypeVar
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
+from numpy.typing import NDArray
 
 from beliefkit.framework.arrays import Floats, Indices, Rows, starts
 from beliefkit.framework.errors import ModelError
@@ -22,6 +24,8 @@ USUAL_RUN = 50.0  # steps, for a problem that ends at no set time
 # For kernels that allocate nothing and are called only by other kernels. With no reference counts
 # they run faster, and with no wrapper for Python they compile in half the time.
 inner_kernel = kernel(_nrt=False, no_cpython_wrapper=True, fastmath={"contract"})
+# A kernel is compiled anew for each type of integer that it is given, and for each literal.
+wide = cast(Callable[[Any], int], np.int64)
 
 
 class Dynamics(NamedTuple):
@@ -97,7 +101,7 @@ def stacked(parts: list[Rows]) -> Rows:
     )
 
 
-def chosen(rows: Rows, which: Indices) -> Rows:
+def chosen(rows: Rows, which: NDArray[np.integer]) -> Rows:
     """A copy of some rows."""
     counts = rows.first[which + 1] - rows.first[which]
     first = starts(counts)
@@ -204,10 +208,10 @@ def _branches(
     column, weight = np.zeros(len(rows), np.int32), np.empty(len(rows))
     count = 0
     for i in range(len(rows)):
-        reward[i] = split(dynamics, beliefs, np.int64(rows[i]), np.int64(actions[i]), outcomes)
+        reward[i] = split(dynamics, beliefs, wide(rows[i]), wide(actions[i]), outcomes)
         chance = with_room(chance, count + dynamics.observations)
         ends = with_room(ends, count + dynamics.observations + 1)
-        entries = np.int64(ends[count] + joint.first[-1])
+        entries = wide(ends[count] + joint.first[-1])
         column, weight = with_room(column, entries), with_room(weight, entries)
         for seen in range(dynamics.observations):
             total, end = 0.0, ends[count]

@@ -56,7 +56,7 @@ def fully_observed_values(problem: Problem, dynamics: Dynamics) -> Floats:
         if problem.clock.expired():
             break
         result[layer] = backup(result[layer + 1].max(axis=1), layer)
-    return result.reshape(dynamics.reward.shape)
+    return np.reshape(result, dynamics.reward.shape)
 
 
 def _fully_observed_total(problem: Problem) -> Floats:

@@ -3,25 +3,26 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from beliefkit.framework.arrays import Floats, Indices, Rows, starts
 from beliefkit.framework.kernels import Alarm, has_rung, kernel
 from beliefkit.solvers.pomdp.cells import Cells
 from beliefkit.solvers.pomdp.controller import Controller, node_values
-from beliefkit.solvers.pomdp.dynamics import Dynamics, Outcomes, inner_kernel, split
+from beliefkit.solvers.pomdp.dynamics import Dynamics, Outcomes, inner_kernel, split, wide
 
 
 class Shelf(NamedTuple):
     """Vectors as columns, grouped by cell, so that one sparse belief meets many at once."""
 
     first: Indices  # [cell + 1]
-    count: Indices  # [cell]: the columns in use, from the cell's first on
+    filled: Indices  # [cell]: the columns in use, from the cell's first on
     node: Indices  # [column]
     entries: Floats  # [slot, column]
 
 
 def shelved(
-    cells: Cells, controller: Controller, nodes: Indices, spare: Indices | int = 0
+    cells: Cells, controller: Controller, nodes: Indices, spare: NDArray[np.intp] | int = 0
 ) -> Shelf:
     """`spare` [cell] leaves room for vectors to come."""
     count = np.bincount(controller.cell[nodes], minlength=cells.size).astype(np.int32)
@@ -43,7 +44,7 @@ def best_node(
     entry, end = beliefs.first[row], beliefs.first[row + 1]
     slot, place, weight = cells.slot, beliefs.column, beliefs.weight
     cell = cells.cell[place[entry]]
-    low, count = shelf.first[cell], shelf.count[cell]
+    low, count = shelf.first[cell], shelf.filled[cell]
     for i in range(count):
         sums[i] = 0.0
     while entry + 4 <= end:
@@ -63,7 +64,7 @@ def best_node(
     for i in range(1, count):
         if sums[i] > value:
             best, value = i, sums[i]
-    return np.int64(shelf.node[low + best]), value
+    return wide(shelf.node[low + best]), value
 
 
 @kernel
@@ -74,7 +75,7 @@ def best_nodes(
     sums = np.empty(len(shelf.node))
     for i in range(len(rows)):
         if not has_rung(alarm):
-            nodes[i], values[i] = best_node(cells, shelf, beliefs, np.int64(rows[i]), sums)
+            nodes[i], values[i] = best_node(cells, shelf, beliefs, wide(rows[i]), sums)
     return nodes, values
 
 
@@ -105,7 +106,7 @@ def best_edges(
     edges, sums = np.zeros((len(rows), dynamics.observations), np.int32), np.empty(len(shelf.node))
     for i in range(len(rows)):
         if not has_rung(alarm):
-            split(dynamics, beliefs, np.int64(rows[i]), np.int64(actions[i]), outcomes)
+            split(dynamics, beliefs, wide(rows[i]), wide(actions[i]), outcomes)
             _follow(cells, shelf, outcomes.joint, edges[i], sums)
     return edges
 
@@ -149,11 +150,11 @@ def back_up(
                     edge = edges[seen] if edges[seen] >= 0 else fallback[cell, action, seen]
                     controller.successor[node, seen] = edge
         if best > known:
-            vector, column = controller.vectors[node], shelf.first[cell] + shelf.count[cell]
+            vector, column = controller.vectors[node], shelf.first[cell] + shelf.filled[cell]
             slots = node_values(dynamics, cells, controller, node, vector, onward, stamp, row)
             for slot in range(slots):
                 shelf.entries[slot, column] = vector[slot]
             shelf.node[column], witness[added] = node, row
-            shelf.count[cell] += 1
+            shelf.filled[cell] += 1
             added += 1
     return witness[:added]

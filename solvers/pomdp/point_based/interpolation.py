@@ -5,7 +5,7 @@ import numpy as np
 from beliefkit.framework.arrays import Floats, Indices, Rows
 from beliefkit.framework.kernels import Alarm, has_rung, kernel
 from beliefkit.solvers.pomdp.cells import Cells
-from beliefkit.solvers.pomdp.dynamics import inner_kernel
+from beliefkit.solvers.pomdp.dynamics import inner_kernel, wide
 from beliefkit.solvers.pomdp.point_based.packing import (
     Catalogue,
     Simplex,
@@ -60,7 +60,7 @@ def _improve(
     alarm: Alarm,
 ) -> int:
     """Only the highest bound counts, so actions are taken highest first until one stays on top."""
-    count = np.int64(0)
+    count = wide(0)
     for i in range(len(beliefs)):
         begin, end = mixtures.first[beliefs[i]], mixtures.first[beliefs[i] + 1]
         if end - begin == 1 or has_rung(alarm):
@@ -68,7 +68,7 @@ def _improve(
         place, held = mixtures.column[begin:end], mixtures.weight[begin:end]
         aim(cells, known, place, held, simplex)
         for action in range(len(bound)):
-            bound[action] = mixed(mixtures, np.int64(using[i, action]), values, action)
+            bound[action] = mixed(mixtures, wide(using[i, action]), values, action)
         solved = lower[i]
         while True:
             action = _highest(bound)
@@ -85,7 +85,7 @@ def _improve(
                     bound[other], using[i, other], adopted = value, ~count, True
             count += adopted
             solved, bound[action] = max(solved, bound[action]), -np.inf
-    return int(count)
+    return count
 
 
 @kernel(inline="always")
@@ -98,8 +98,8 @@ def mixed(mixtures: Rows, row: int, values: Floats, action: int) -> float:
 
 @inner_kernel
 def _highest(values: Floats) -> int:
-    best = np.int64(0)
+    best = wide(0)
     for i in range(len(values)):
         if values[i] > values[best]:
             best = i
-    return int(best)
+    return best

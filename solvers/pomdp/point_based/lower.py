@@ -1,6 +1,6 @@
 """The lower bound: a policy graph, grown by backups and now and then closed on itself."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -52,6 +52,10 @@ class LowerBound:
     that is certain so far, and has at most `most_nodes` nodes.
     """
 
+    active: Indices
+    witnesses: Rows  # [active node, place]
+    fallback: Indices  # [cell * actions + action, observation]: for what a witness cannot observe
+
     def __init__(self, problem: Problem, dynamics: Dynamics) -> None:
         self.dynamics, self.clock = dynamics, problem.clock
         self.actions, self.room = len(problem.model.actions), room_for_outcomes(dynamics)
@@ -75,15 +79,12 @@ class LowerBound:
 
     @property
     def controller(self) -> Controller:
-        return Controller(*(pile.items for pile in self._nodes))
+        return Controller._make(pile.items for pile in self._nodes)
 
     @property
     def estimate(self) -> float:
         """The best vector at the start. It is for guidance only: what counts is `plan`."""
-        alarm = self.clock.alarm()
-        return float(
-            best_nodes(self.cells, self.shelf, self.start, every_row(self.start), alarm)[1][0]
-        )
+        return float(self._best(self.start)[1][0])
 
     def gap_to(self, upper: float) -> float:
         """A positive, finite scale for what is worth doing next."""
@@ -110,13 +111,15 @@ class LowerBound:
         self._adopt(other._closed(), 0.02 * self.gap_to(upper), 0.0)
 
     def _closing_is_due(self, beliefs: Rows) -> bool:
-        """Whether backups have cost about as much as closing would, or more if it keeps failing."""
+        """Whether backups have cost about as much as closing would, or more if it keeps failing.
+
+        The costs are rough nanoseconds, counted and not timed so that runs repeat.
+        """
         dynamics, nodes = self.dynamics, len(self.active)
         sights, moves = density(dynamics.emission), density(dynamics.transition)
         vector = 2 * self.cells.width * (sights + moves + 2)
-        searching = (
-            self.actions * sights * len(beliefs.column) * (0.1 * nodes / self.cells.size + 10)
-        )
+        entries = self.actions * sights * len(beliefs.column)
+        searching = entries * (0.1 * nodes / self.cells.size + 10)
         self._credit += 3e5 + searching + vector * len(beliefs.first)
         sweeps = 1 if dynamics.following[-1] < 0 else 2 * min(foresight(dynamics), 100)
         return self._credit > self._wariness * nodes * vector * sweeps
@@ -175,10 +178,13 @@ class LowerBound:
         vectors = controller.vectors
         if self.guessing:
             vectors = np.where(finite, vectors, self.endless)
-        self._nodes = [Pile(array) for array in controller._replace(vectors=vectors)]
+        self._store(controller._replace(vectors=vectors))
         self.active = np.arange(len(vectors), dtype=np.int32)
         self.shelf = shelved(self.cells, self.controller, self.active)
-        self._tidy_size = len(vectors)
+
+    def _store(self, controller: Controller) -> None:
+        arrays: tuple[Any, ...] = controller
+        self._nodes, self._tidy_size = [Pile(array) for array in arrays], len(controller.cell)
 
     def _prune(self, recent: Rows) -> None:
         fallback, self._unreviewed = self.fallback, self._unreviewed + len(recent.first)
@@ -193,7 +199,7 @@ class LowerBound:
         self.fallback = fallback
         if len(self.controller.cell) > 2 * self._tidy_size:
             needed, renamed = restricted(self.controller, reachable(self.controller, self.active))
-            self._nodes, self._tidy_size = [Pile(array) for array in needed], len(needed.cell)
+            self._store(needed)
             self.active, self.fallback = renamed[self.active], renamed[fallback]
         self.shelf = shelved(self.cells, self.controller, self.active)
 
@@ -227,7 +233,6 @@ class LowerBound:
         vectors[cells.cell[place], :, cells.slot[place]] = whole[layer, :, state]
         successor = np.zeros((len(cell), self.dynamics.observations), np.int32)
         self._begin_with(Controller(cell, action, successor, vectors.reshape(len(cell), -1)))
-        # [cell * actions + action, observation]: for what a node's own witness cannot observe
         self.fallback = edges = self._edges(cells.uniform, cell, action)
         successor[:] = np.where(edges < 0, -1, edges - edges % actions + action[:, None])
         self.active = self._best_among(stacked([self.start, cells.uniform]), edges)
@@ -236,5 +241,7 @@ class LowerBound:
 
     def _best_among(self, beliefs: Rows, edges: Indices) -> Indices:
         """The nodes that are best at any of the beliefs, and those that the edges lead to."""
-        best = best_nodes(self.cells, self.shelf, beliefs, every_row(beliefs), self.clock.alarm())
-        return np.union1d(best[0], edges[edges >= 0])
+        return np.union1d(self._best(beliefs)[0], edges[edges >= 0])
+
+    def _best(self, beliefs: Rows) -> tuple[Indices, Floats]:
+        return best_nodes(self.cells, self.shelf, beliefs, every_row(beliefs), self.clock.alarm())

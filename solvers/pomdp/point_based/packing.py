@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from beliefkit.framework.arrays import Floats, Indices, Rows, starts
 from beliefkit.framework.kernels import kernel
 from beliefkit.solvers.pomdp.cells import Cells, cell_of
-from beliefkit.solvers.pomdp.dynamics import inner_kernel
+from beliefkit.solvers.pomdp.dynamics import inner_kernel, wide
 
 Singles = NDArray[np.float32]  # enough to rank points; shares are found in double precision
 
@@ -107,7 +107,7 @@ def solve(
     rows, tableau, gain = len(place), lp.tableau, known.gain[action, low:]
     for row in range(rows):
         tableau[0, row], lp.basic[row] = 1.0, ~row
-    tableau[0, rows], tight = 0.0, np.int64(0)
+    tableau[0, rows], tight = 0.0, wide(0)
     for attempt in range(MOST_ROUNDS):
         prices = lp.prices
         for j in range(high - low):
@@ -128,7 +128,7 @@ def solve(
         for i in range(count):
             _admit(cells, known, action, held, low + lp.shortlist[i], tight, tight + 1 + i, lp)
         _optimise(lp, rows, tight + count, 0.1 * slack)
-        width, tight = tight + count, np.int64(0)
+        width, tight = tight + count, wide(0)
         for free in range(1, width + 1):
             if lp.free[free] < 0:
                 tight += 1
@@ -228,7 +228,7 @@ def write_mixture(
     """Fill a row of `found`. What the points leave to the corners is worked out afresh, so the
     mixture is exact whatever rounding did to the tableau."""
     points, covered, column, weight = known.beliefs, lp.work, found.column, found.weight
-    begin = end = np.int64(found.first[into])
+    begin = end = wide(found.first[into])
     for row in range(len(place)):
         covered[row] = 0.0
     for row in range(len(place)):

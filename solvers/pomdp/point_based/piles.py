@@ -1,17 +1,19 @@
 """Arrays that grow at the end."""
 
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from beliefkit.framework.arrays import Indices, Rows
 
+Item = TypeVar("Item", bound=np.generic)
 
-class Pile:
+
+class Pile(Generic[Item]):
     """`items` is a view, which is stale after the next `add`."""
 
-    def __init__(self, items: NDArray[Any]) -> None:
+    def __init__(self, items: NDArray[Item]) -> None:
         self.items = self._room = items
 
     def add(self, items: Any, count: int | None = None) -> None:
@@ -30,7 +32,7 @@ class Pile:
 
 class RowPile:
     def __init__(self, rows: Rows) -> None:
-        self._first, self._column, self._weight = map(Pile, rows)
+        self._first, self._column, self._weight = Pile(rows[0]), Pile(rows[1]), Pile(rows[2])
 
     @property
     def rows(self) -> Rows:

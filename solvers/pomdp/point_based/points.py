@@ -35,7 +35,7 @@ class Points:
         self, dynamics: Dynamics, cells: Cells, start: Rows, informed: Floats, clock: Clock
     ) -> None:
         self.dynamics, self.cells, self.clock = dynamics, cells, clock
-        self.corners, self.actions = informed.shape
+        self.corners, self.actions = len(informed), len(informed[0])
         # A belief is the mixture of corners that it is, so one pile holds beliefs and mixtures.
         self.mixtures = RowPile(certainties(self.corners))
         # [point]
@@ -60,13 +60,9 @@ class Points:
     @property
     def bytes(self) -> int:
         """About how much memory has been added to that of the corners."""
-        entries, per_point = (
-            len(self.mixtures.rows.column) - self.corners,
-            4 * self.cells.width + 48 * self.actions,
-        )
-        return (
-            12 * entries + (32 + 12 * self.actions) * len(self.chance.items) + per_point * len(self)
-        )
+        entries = 12 * (len(self.mixtures.rows.column) - self.corners)
+        ends = (32 + 12 * self.actions) * len(self.chance.items)
+        return int(entries + ends + (4 * self.cells.width + 48 * self.actions) * len(self))
 
     @property
     def can_grow(self) -> bool:
@@ -98,8 +94,8 @@ class Points:
         costs = self._costs()
 
         def improve(part: Indices) -> tuple[Indices, Rows]:
-            beliefs, using, lower = (p.items[part] for p in (self.belief, self.using, self.lower))
-            arrays = (costs, self.mixtures.rows, beliefs, using, lower)
+            beliefs, using = self.belief.items[part], self.using.items[part]
+            arrays = (costs, self.mixtures.rows, beliefs, using, self.lower.items[part])
             return using, interpolate(self.cells, known, *arrays, patience, self.clock.alarm())
 
         for batch in self._batches(ends, self.cells.width * self.actions, 1.5 * MOST_BYTES):
@@ -174,7 +170,7 @@ class Points:
         it. A little of the lower bound breaks that tie."""
         if self.dynamics.discount < 1 or self.dynamics.following[-1] < 0:
             return self.values.items
-        return 0.9 * self.values.items + 0.1 * self.point_lower.items[:, None]
+        return np.asarray(0.9 * self.values.items + 0.1 * self.point_lower.items[:, None])
 
     def _batches(self, items: Indices, entries_each: int, most_bytes: float) -> Iterator[Indices]:
         size = 1 + BATCH_ENTRIES // entries_each
@@ -187,9 +183,12 @@ class Points:
         self, beliefs: Rows, chance: Floats | float, parent: Indices | int, lower: Floats | float
     ) -> Indices:
         begin, rows = len(self.chance.items), self.mixtures.add(beliefs)
-        piles = (self.chance, self.parent, self.lower, self.belief, self.using, self.choice)
-        for pile, items in zip(piles, (chance, parent, lower, rows, rows[:, None], 0), strict=True):
-            pile.add(items, len(rows))
+        self.chance.add(chance, len(rows))
+        self.parent.add(parent, len(rows))
+        self.lower.add(lower, len(rows))
+        self.choice.add(0, len(rows))
+        self.belief.add(rows)
+        self.using.add(rows[:, None])
         return np.arange(begin, begin + len(rows), dtype=np.int32)
 
     def _add_points(self, origins: Indices) -> Indices:

@@ -66,7 +66,7 @@ def shares(relaxed: Relaxation, lower: Floats, breadth: float, alarm: Alarm) -> 
     Lowering only the highest bound gains little when others are close behind. Those within
     `breadth` times the gap above `lower` [branch] get a part.
     """
-    parts = np.zeros(relaxed.using.shape)
+    parts: Floats = np.zeros(relaxed.using.shape)
     for branch in range(len(parts)):
         if has_rung(alarm):
             break

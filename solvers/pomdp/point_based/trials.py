@@ -14,6 +14,7 @@ from beliefkit.solvers.pomdp.dynamics import (
     foresight,
     inner_kernel,
     split,
+    wide,
 )
 from beliefkit.solvers.pomdp.point_based.backups import Shelf, best_node
 from beliefkit.solvers.pomdp.point_based.lower import LowerBound
@@ -99,7 +100,7 @@ def _runs(
 ) -> int:
     """Fill a row of `met` for each row of `draws`, and say how many there was time for."""
     joint, actions = outcomes.joint, informed.shape[1]
-    place, seen, depth, run, weight = np.int64(0), np.int64(0), 0, 0, 1.0
+    place, seen, depth, run, weight = wide(0), wide(0), 0, 0, 1.0
     for step in range(len(draws)):
         if depth == 0:
             seen, weight = 0, 1.0
@@ -134,7 +135,7 @@ def _runs(
 @inner_kernel
 def _append(source: Rows, row: int, negligible: float, met: Rows, step: int) -> None:
     """Copy a row, normalised and without its negligible entries."""
-    largest, total, end = 0.0, 0.0, np.int64(met.first[step])
+    largest, total, end = 0.0, 0.0, wide(met.first[step])
     for entry in range(source.first[row], source.first[row + 1]):
         largest = max(largest, source.weight[entry])
     for entry in range(source.first[row], source.first[row + 1]):
@@ -184,4 +185,4 @@ def _step(
     base = dynamics.first_row[layer]
     state = moves.column[draw(moves, base + (place % states) * actions + action, move)]
     seen = sights.column[draw(sights, base + action * states + state, sight)]
-    return dynamics.following[layer] * states + state, np.int64(seen)
+    return dynamics.following[layer] * states + state, wide(seen)

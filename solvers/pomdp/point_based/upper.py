@@ -172,8 +172,9 @@ def _movable(points: Points) -> Indices:
     """The pairs whose values can change, later layers and newer points first."""
     expanded, begin = points.span.items[:, 0] >= 0, points.corners * points.actions
     # The unexpanded come last, oldest first, so that a sweep leaves them without residual.
-    pairs = np.append(np.flatnonzero(expanded)[::-1], begin + np.flatnonzero(~expanded[begin:]))
+    others = begin + np.flatnonzero(~expanded[begin:])
+    pairs = np.append(np.flatnonzero(expanded)[::-1], others).astype(np.int32)
     if len(points.dynamics.following) > 1:
         layer = points.place(pairs // points.actions) // points.dynamics.states
         pairs = pairs[np.argsort(-layer, kind="stable")]
-    return pairs.astype(np.int32)
+    return pairs

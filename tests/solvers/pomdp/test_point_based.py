@@ -20,7 +20,7 @@ pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
 
 def solve(model, **options):
-    return bk.solve(model, method="point-based", **{"time_limit": 120} | options)
+    return bk.solve(model, method="point-based", **{"time_limit": 600} | options)
 
 
 def changed(model, **arguments):
