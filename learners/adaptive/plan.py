@@ -49,7 +49,8 @@ def plan_at(family: Episodes, points: Sequence[Sequence[Floats]], episodes: int)
         for stage, live, at in reversed(list(zip(stages, reachable, beliefs, strict=True))):
             layers.append(vectors)
             repeated = stage._replace(worth=stage.worth * repeats)
-            first, rows = _back_up(family.usable, repeated, vectors, live, at)
+            rows = np.empty((np.count_nonzero(live) * len(at), family.width))
+            first = _back_up(family.usable, repeated, vectors, live, at, rows)
             vectors = Vectors(first, np.ascontiguousarray(rows[: first[-1]].T))
         # An episode opens from hidden value 0, whichever state the one before ended in.
         vectors = Vectors(vectors.first, np.repeat(vectors.columns[::states], states, axis=0))
@@ -134,12 +135,14 @@ def _values(
 
 @kernel
 def _back_up(
-    evidence: Evidence, stage: Stage, later: Vectors, live: Flags, beliefs: Floats
-) -> tuple[Indices, Floats]:
-    """The best vector at each belief and live place, unless one found before is as good there."""
+    evidence: Evidence, stage: Stage, later: Vectors, live: Flags, beliefs: Floats, rows: Floats
+) -> Indices:
+    """Fill `rows` with the best vector at each belief and live place, and say where places start.
+
+    A vector is left out if one found before is as good at its belief.
+    """
     width = beliefs.shape[1]
     first = np.zeros(len(live) + 1, np.int32)
-    rows = np.empty((np.count_nonzero(live) * len(beliefs), width))
     after, scores = np.empty(width), np.empty(later.columns.shape[1])
     chosen = np.empty(len(evidence.signal), np.int32)
     count = 0
@@ -168,4 +171,4 @@ def _back_up(
                     break
             count += improves
         first[place + 1] = count
-    return first, rows
+    return first
