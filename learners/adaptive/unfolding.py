@@ -72,7 +72,8 @@ def _histories(task: Task, family: Episodes) -> list[OpenStage]:
     candidates, states = len(family.prior), family.evidence.hidden
     start = (np.arange(family.width)[None] % states == 0) @ _operator(family.evidence, START)
     informed, blind = start, start  # [place, hidden]
-    stages, revealed = [], False
+    stages: list[OpenStage] = []
+    revealed = False
     for n, stage in enumerate(family.stages):
         places = len(informed)
         regret = family.regrets(n, np.zeros(places, np.int32), blind).reshape(-1, candidates)
