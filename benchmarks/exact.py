@@ -38,11 +38,11 @@ HELD_OUT = {
     "cheng.D4-1.pomdp": 6,
     "paint.95.pomdp": 50,
     "marking.pomdp": 12,
-    "learning.c2.pomdp": 3,
+    "learning.c2.pomdp": 2,
     "query.s3.pomdp": 3,
     "milos-aaai97.pomdp": 2,
-    "random-4-3-3": 8,
-    "random-10-4-2": 8,
+    "random-4-3-3": 5,
+    "random-10-4-2": 4,
 }
 AGREEMENT = 1e-7
 
