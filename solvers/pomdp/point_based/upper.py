@@ -8,6 +8,7 @@ largest terms become the next points.
 import numpy as np
 
 from beliefkit.framework.arrays import Floats, Indices, Rows, starts
+from beliefkit.solvers.pomdp.cells import with_every_action
 from beliefkit.solvers.pomdp.dynamics import chosen, density, foresight
 from beliefkit.solvers.pomdp.fixed_point import repeated
 from beliefkit.solvers.pomdp.informed import tightened
@@ -23,11 +24,14 @@ SPREADING_PASSES = 12
 def expand_corners(points: Points, shelf: Shelf) -> None:
     """If that is cheap. Until it is expanded, a corner misses what the rest has learnt, and looks
     the better for it; waiting for visits to find them all would take a round for each step."""
-    dynamics, pairs = points.dynamics, points.corners * points.actions
-    entries = pairs * density(dynamics.transition) * density(dynamics.emission)
+    dynamics, places = points.dynamics, points.cells.uniform.column
+    entries = (
+        len(places) * points.actions * density(dynamics.transition) * density(dynamics.emission)
+    )
     sweeps = 1 if dynamics.following[-1] < 0 else 150
     if entries * sweeps <= 4e6:
-        points.expand(points.catalogue(), shelf, np.arange(pairs, dtype=np.int32))
+        corner, action = with_every_action(places, points.actions)
+        points.expand(points.catalogue(), shelf, corner * points.actions + action)
 
 
 def solve_relaxation(points: Points, accuracy: float) -> None:

@@ -6,6 +6,7 @@ import numba
 import numpy as np
 import pytest
 from references import corpus_file, reference
+from scipy.linalg import block_diag
 
 import beliefkit as bk
 from beliefkit.framework.criterion import Criterion
@@ -141,6 +142,36 @@ def test_dividing_the_states_keeps_the_answer(horizon, monkeypatch):
     assert bk.evaluate(model, divided.policy) >= divided.lower - 1e-9
     if horizon is None:
         assert_edges_earn_vectors(divided)
+
+
+def test_states_that_the_start_cannot_reach_keep_true_bounds(monkeypatch):
+    near, far = Tiger().compile().dense(), random_pomdp(5, states=10).dense()
+    transition = np.array(
+        [block_diag(*pair) for pair in zip(near.transition, far.transition, strict=True)]
+    )
+    model = bk.TabularPOMDP(
+        transition,
+        np.vstack([near.reward, far.reward]),
+        emission=np.concatenate([near.emission, np.full((3, 10, 2), 0.5)], axis=1),
+        start=[0.5, 0.5] + [0] * 10,
+        discount=0.95,
+    )
+    monkeypatch.setattr(cells, "FEWEST_STATES_TO_DIVIDE", 0)
+    solution, elsewhere = solve(model), np.eye(12)[5]
+    assert solution.value == pytest.approx(TIGER, rel=1e-3)
+    assert_edges_earn_vectors(solution)
+    (low, high), there = (
+        solution.bounds_at(elsewhere),
+        after_rounds(changed(model, start=elsewhere), 5),
+    )
+    assert low <= there.upper and there.lower <= high
+
+
+def test_a_saved_solution_gives_the_same_bounds(tmp_path):
+    model, belief = random_pomdp(2, discount=0.9), np.arange(8) / 28
+    solution = solve(model)
+    bk.save(solution, tmp_path / "solution")
+    assert bk.load(tmp_path / "solution", model).bounds_at(belief) == solution.bounds_at(belief)
 
 
 def test_any_number_of_threads_gives_the_same_answer(monkeypatch):
