@@ -69,7 +69,9 @@ def pose(
     tabular = compiled_for(model, criterion)
     chosen = _choose(method, tabular, criterion, bool(limits))
     if time_limit is None:
-        time_limit = math.inf if method == "exact" else DEFAULT_TIME_LIMIT
+        # Exact backups over a horizon always end, and are worth little until they do.
+        unhurried = method == "exact" and criterion.horizon is not None
+        time_limit = math.inf if unhurried else DEFAULT_TIME_LIMIT
     asked = (tolerance, chosen.relative_tolerance, limits, Clock(time_limit))
     return chosen, Problem(tabular, criterion, *asked, own_criterion=own_criterion(model))
 
