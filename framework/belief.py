@@ -1,5 +1,6 @@
 """What is known about a hidden state, and Bayes' rule."""
 
+import copy
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -57,6 +58,21 @@ class Belief(Mapping[Any, float]):
         after._model, after._stage = model, self._stage + 1
         return after
 
+    def remaining(self) -> Tabular:
+        """The problem that is left: it starts from this belief, and counts its stages from here."""
+        model = copy.copy(self._model)
+        model.start = self._vector
+        if model.horizon is not None:
+            if self._stage >= model.horizon:
+                raise ModelError(
+                    f"no decision is left at stage {self._stage}: the horizon is {model.horizon}"
+                )
+            if (outside := self._vector * ~model.explored(model.horizon)[self._stage]).any():
+                raise model.unexplored_error(int(outside.argmax()), self._stage)
+            model.horizon -= self._stage
+            model.tables = model.tables[self._stage :] if model.staged else model.tables
+        return model
+
     def table(self) -> Report:
         return Report(
             ("state", "probability"), zip(self._model.states, self._vector.tolist(), strict=True)
@@ -107,6 +123,13 @@ def belief_vector(model: Tabular, belief: Any) -> Floats:
 
 def filtered(model: Tabular, belief: Floats, action: int, observation: int, stage: int) -> Floats:
     """The belief after one step, by position."""
+    return weighed(model, belief, action, observation, stage)[0]
+
+
+def weighed(
+    model: Tabular, belief: Floats, action: int, observation: int, stage: int
+) -> tuple[Floats, float]:
+    """The belief after one step, and the probability that its observation had."""
     if model.staged and stage >= len(model.tables):
         raise ModelError(f"{model.name} has no stage {stage}: its horizon is {model.horizon}")
     table = model.table(stage)
@@ -114,13 +137,14 @@ def filtered(model: Tabular, belief: Floats, action: int, observation: int, stag
         raise model.unexplored_error(int(np.argmax(table.unexplored * belief)), stage)
     assert table.emission is not None
     after = np.zeros(len(belief))
-    if not _bayes(*table.transition, *table.emission, belief, action, observation, after):
+    chance = _bayes(*table.transition, *table.emission, belief, action, observation, after)
+    if chance == 0:
         possible = (model.states[state] for state in np.flatnonzero(belief))
         raise ImpossibleObservation(
             f"{model.name} cannot show {show(model.observations[observation])} after action "
             f"{show(model.actions[action])} from the states held possible: {listing(possible)}"
         )
-    return after
+    return after, chance
 
 
 @kernel
@@ -135,7 +159,7 @@ def _bayes(
     action: int,
     observation: int,
     after: Floats,
-) -> bool:
+) -> float:
     """Takes its rows in pieces: passing them as tuples would double the cost of a small update."""
     states = len(belief)
     actions = (len(first_move) - 1) // states
@@ -156,4 +180,4 @@ def _bayes(
             total += after[state]
     for state in range(states):
         after[state] /= total
-    return total > 0
+    return total

@@ -34,6 +34,24 @@ def test_updates_follow_bayes_rule_stage_by_stage(model, data):
         np.testing.assert_allclose(belief.vector, testing.bayes(model, prior, action, seen, stage))
 
 
+@given(testing.pomdps(criterion="finite", staged=True, terminal=True, extreme=False), st.data())
+def test_the_remaining_problem_is_worth_what_its_belief_is(model, data):
+    vector = data.draw(testing.beliefs(model))
+    stage = data.draw(st.integers(0, model.horizon - 1))
+    left = bk.Belief(model, vector, stage).remaining()
+    expected = testing.optimal_value(model, vector, stage=stage)
+    assert testing.optimal_value(left) == pytest.approx(expected)
+
+
+def test_nothing_remains_after_the_horizon_and_everything_without_one():
+    with pytest.raises(bk.ModelError, match="no decision is left at stage 2"):
+        bk.Belief(Tiger(horizon=2), stage=2).remaining()
+    belief = bk.Belief(Tiger()).update("listen", Side.LEFT)
+    assert belief.remaining().horizon is None
+    assert belief.remaining().start == pytest.approx([0.85, 0.15])
+    assert belief.model.start == pytest.approx([0.5, 0.5])
+
+
 def test_a_belief_cannot_be_changed_through_its_arrays():
     prior = np.array([0.25, 0.75])
     belief = bk.Belief(Tiger(), prior)
