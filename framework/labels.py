@@ -55,7 +55,22 @@ class Space(tuple[Any, ...]):
         except (KeyError, TypeError):
             raise ModelError(
                 f"unknown {self.noun} {show(label)}; the {self.noun}s are {listing(self)}"
+                + self._hint(label)
             ) from None
+
+    def _hint(self, label: Any) -> str:
+        """A number from a log is often still text, or has been through single precision."""
+        if not isinstance(label, str | Real):
+            return ""
+        try:
+            number = float(label)
+        except (ValueError, OverflowError):
+            return ""
+        if isinstance(label, str):
+            return "; convert this text to a number" if number in self.positions else ""
+        rounded = float(f"{number:.6g}")
+        is_near = rounded in self.positions and abs(rounded - number) <= 1e-7 * abs(number)
+        return f"; round it to {show(self[self.positions[rounded]])}" if is_near else ""
 
     def spread(self, weights: Mapping[Any, float]) -> Any:
         """A vector over this space, zero wherever `weights` is silent."""

@@ -136,11 +136,10 @@ class BeliefRun:
             self._node = self._edges.item(self._node, seen)
             self._unfiltered += (action, seen)
         else:
-            known = filtered(model, self._catch_up(), action, seen, self._stage)
-            self._node = policy.best_node(known, policy.criterion.layer(stage))
-            self._known = known
+            known = self._filtered(self._catch_up(), action, seen, self._stage)
+            self._rejoin(known, policy.criterion.layer(stage))
         self._stage = stage
-        return model.actions[policy.action.item(self._node)]
+        return model.actions[self._policy.action.item(self._node)]
 
     @property
     def belief(self) -> Belief:
@@ -151,6 +150,12 @@ class BeliefRun:
         known, steps = self._known, self._unfiltered
         first_stage = self._stage - len(steps) // 2
         for stage, step in enumerate(zip(steps[::2], steps[1::2], strict=True), first_stage):
-            known = filtered(self._policy.model, known, *step, stage)
+            known = self._filtered(known, *step, stage)
         self._known, self._unfiltered = known, []
         return known
+
+    def _rejoin(self, belief: Floats, layer: int) -> None:
+        self._node, self._known = self._policy.best_node(belief, layer), belief
+
+    def _filtered(self, belief: Floats, action: int, seen: int, stage: int) -> Floats:
+        return filtered(self._policy.model, belief, action, seen, stage)

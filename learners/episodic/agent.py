@@ -24,6 +24,7 @@ class EpisodicAgent(Agent):
         super().__init__(learner, task)
         self.log_posterior = logarithm(task.prior)  # [candidate]
         self.episode = 0  # how many have been chosen and then reported
+        self._logs = 0  # how many have been reported with no choice before them
         self._has_chosen = False
         self._policy: Any = None
 
@@ -58,10 +59,11 @@ class EpisodicAgent(Agent):
             )
         self.log_posterior = updated(self.log_posterior, evidence)
         self.episode += self._has_chosen
+        self._logs += not self._has_chosen
         self._has_chosen, self._policy = False, None
 
     def progress(self) -> dict[str, Any]:
-        state = {"episode": self.episode, "has_chosen": self._has_chosen}
+        state = {"episode": self.episode, "logs": self._logs, "has_chosen": self._has_chosen}
         return {"log_posterior": self.log_posterior.copy(), **state}
 
     def resume(self, progress: Mapping[str, Any]) -> None:
@@ -69,6 +71,7 @@ class EpisodicAgent(Agent):
         if logs.max() > 1e-9 or abs(np.exp(logs).sum() - 1) > 1e-9:
             raise ValueError("the posterior is not a distribution")
         self.episode = valid_count(progress["episode"], "the saved episode", least=0)
+        self._logs = valid_count(progress.get("logs", 0), "the saved count of logs", least=0)
         self.log_posterior = logs
         self._has_chosen, self._policy = bool(progress["has_chosen"]), None
 

@@ -11,7 +11,9 @@ from numpy.typing import ArrayLike
 from beliefkit.framework.arrays import Floats, Indices
 from beliefkit.framework.criterion import valid_count
 from beliefkit.framework.errors import ModelError
+from beliefkit.framework.policies.vectors import GraphPolicy
 from beliefkit.learners.episodic.agent import EpisodicAgent
+from beliefkit.learners.episodic.candidate import CandidatePolicy
 from beliefkit.learners.episodic.environment import Environment
 from beliefkit.learners.episodic.evidence import log_likelihoods
 from beliefkit.learners.episodic.posterior import logarithm, updated
@@ -107,9 +109,15 @@ class StrategyAgent(EpisodicAgent):
 
     def _decide(self) -> Any:
         if self._choice[0] != self.episode:
-            generator = np.random.default_rng([self.episode, self._seed])
+            # An agent that is never saved after `choose` sees only logs, and must still draw anew.
+            logs = (self._logs,) if self._logs else ()
+            stream = np.random.SeedSequence([self.episode, self._seed], spawn_key=logs)
+            generator = np.random.default_rng(stream)
             self._choice = self.episode, int(draw_policies(self.learner, self.view, generator)[0])
-        return self.task.shared(solutions_of)[self._choice[1]].policy
+        policies: list[Any] = [solution.policy for solution in self.task.shared(solutions_of)]
+        if isinstance(policy := policies[self._choice[1]], GraphPolicy):
+            return CandidatePolicy.of(policy, policies, self.log_posterior)
+        return policy
 
     def progress(self) -> dict[str, Any]:
         return {**super().progress(), "seed": self._seed, "choice": self._choice[1]}

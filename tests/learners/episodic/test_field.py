@@ -269,3 +269,74 @@ def test_the_bound_scales_with_the_span_of_rewards():
 )
 def test_no_bound_without_a_proof(study, learner):
     assert bk.regret_bound(STUDIES[study].family, 10, learner) is None
+
+
+def alarmed(false_alarms, breaks):
+    """Only a false alarm or a broken machine rings."""
+    return bk.TabularPOMDP(
+        [[[1 - breaks, breaks], [0, 1]], [[1 - breaks, breaks], [1, 0]]],
+        [[1, 0], [-5, 0]],
+        emission=[[[1 - false_alarms, false_alarms, 0], [0, 1, 0]]] * 2,
+        start=[1, 0],
+        horizon=5,
+        states=["sound", "broken"],
+        actions=["run", "mend"],
+        observations=["quiet", "ring", "smoke"],
+    )
+
+
+def trusting_run(prior):
+    """Its candidate never rings. Quiet and then a ring have chances 0.25 and 0.1875 in the rest."""
+    family = bk.Family([alarmed(0, 0), alarmed(0, 0.5), alarmed(0.25, 0)], prior=prior)
+    run = bk.learner(Fixed(row=(1, 0, 0)), family).choose().start()
+    assert [run.act(None, taken=None), run.act("quiet")] == ["run", "run"]
+    return run
+
+
+@pytest.mark.parametrize(
+    ("prior", "broken", "advice"), [([0.5, 0.22, 0.28], 1, "mend"), ([0.5, 0.2, 0.3], 0, "run")]
+)
+def test_the_likeliest_candidate_takes_over_from_a_refuted_one(prior, broken, advice):
+    run = trusting_run(prior)
+    with pytest.raises(bk.ImpossibleObservation, match="'smoke' under no candidate"):
+        run.act("smoke", taken="mend")
+    assert run.act("ring", taken="mend") == advice
+    assert run.belief["broken"] == broken
+
+
+@pytest.mark.parametrize("looks", [False, True])
+def test_a_refuted_candidate_keeps_its_graph_until_the_advice_is_left(looks):
+    run = trusting_run([0.5, 0.3, 0.2])
+    assert run.act("ring") == "run"
+    if looks:
+        assert run.belief["broken"] == 1
+    assert run.act("ring") == "run"
+    assert run.act("quiet", taken="mend") == "run"
+    assert run.belief["sound"] == 1
+
+
+def test_an_agent_that_is_never_saved_after_choosing_still_draws_anew(tmp_path):
+    family, path = coins(0.2, 0.8), tmp_path / "agent.bk"
+    bk.save(bk.learner("ps", family, seed=0), path)
+    bets = set()
+    for _ in range(12):
+        bets.add(bk.load(path, family).choose().start().act("H"))
+        evening = bk.load(path, family)
+        evening.update(tosses("HHT"))  # which leaves the posterior even
+        bk.save(evening, path)
+    assert bets == {"h", "t"}
+
+
+@pytest.mark.parametrize(
+    ("logged", "ending"),
+    [
+        ("7.99", "convert this text to a number"),
+        (np.float32(7.99), "round it to 7.99"),
+        (7.991, "4.99, 7.99"),
+        ("8", "4.99, 7.99"),
+    ],
+)
+def test_a_logged_number_that_is_nearly_a_label_gets_a_hint(logged, ending):
+    agent = bk.learner("ps", bk.Family([coin(p, actions=[4.99, 7.99]) for p in (0.2, 0.8)]))
+    with pytest.raises(bk.ModelError, match=f"{ending}$"):
+        agent.update(bk.Episode([logged], states=["H", "T"]))
