@@ -9,8 +9,8 @@ from beliefkit.framework.arrays import Floats, Indices
 from beliefkit.framework.family import Family
 from beliefkit.framework.kernels import kernel
 from beliefkit.framework.sampling import Streams, uniform
-from beliefkit.learners.continuing.setting import Setting, move_counts
-from beliefkit.learners.continuing.truth import gaps_of
+from beliefkit.learners.continuing.setting import Setting, move_counts, reward_range
+from beliefkit.learners.continuing.truth import gaps_of, scopes_of
 from beliefkit.learners.episodic.evidence import REWARD_ROUNDING, reward_noise
 from beliefkit.learners.episodic.posterior import logarithm
 from beliefkit.learners.task import Task
@@ -30,12 +30,15 @@ class Candidates(NamedTuple):
     reward_noise: float
     reward: Floats  # [candidate, pair], scaled
     policy: Indices  # [candidate, state]: its best pair
+    restart: Floats  # [candidate, state]: even chances over its own states
 
 
 def candidates_of(task: Task, setting: Setting) -> Candidates:
     if not isinstance(task.source, Family):
         floats, indices = np.zeros((0, 0)), np.zeros((0, 0), np.int32)
-        return Candidates(np.zeros(0), floats, indices, floats, floats, 0.0, floats, indices)
+        return Candidates(
+            np.zeros(0), floats, indices, floats, floats, 0.0, floats, indices, floats
+        )
     tables = [model.table() for model in task.models]
     cells = [(table.transition.owners(), table.transition.column) for table in tables]
     move = move_counts(setting).astype(np.int32)
@@ -48,7 +51,10 @@ def candidates_of(task: Task, setting: Setting) -> Candidates:
         paid[move[own], candidate] = table.entry_rewards()
     start = np.column_stack([model.start for model in task.models])
     start[~start[:, task.prior > 0].any(axis=1)] = 1
-    gaps = task.shared(gaps_of)
+    scopes, rewards = np.array(task.shared(scopes_of)), np.array([t.reward for t in tables])
+    # Where a candidate never goes, it has no gaps to choose by.
+    merits = np.where(scopes[:, tables[0].state], -task.shared(gaps_of), rewards)
+    low, span = reward_range(rewards)
     return Candidates(
         logarithm(task.prior),
         logarithm(start),
@@ -56,8 +62,9 @@ def candidates_of(task: Task, setting: Setting) -> Candidates:
         logarithm(chance),
         paid if task.source.observe_rewards else np.zeros((0, 0)),
         reward_noise(paid),
-        (np.array([table.reward for table in tables]) - setting.low) / setting.span,
-        np.array([first_pairs(table, -gap) for table, gap in zip(tables, gaps, strict=True)]),
+        (rewards - low) / span,
+        np.array([first_pairs(tables[0], merit) for merit in merits]),
+        scopes / scopes.sum(axis=1, keepdims=True),
     )
 
 

@@ -17,6 +17,7 @@ from beliefkit.framework.labels import show
 from beliefkit.framework.sampling import streams
 from beliefkit.framework.world import World, world_of
 from beliefkit.learners.continuing.course import Course, complete, course_of
+from beliefkit.learners.continuing.payoffs import payoffs_of
 from beliefkit.learners.continuing.setting import Counts, Setting
 from beliefkit.learners.continuing.truth import gaps_of
 from beliefkit.learners.episodic.posterior import normalised
@@ -126,6 +127,8 @@ class ContinuingLearner(Learner):
         minds = self.minds(task)
         minds(0)  # a task that is too large is refused before it is solved
         worlds = [world_of(model) for model in task.models]
+        if payoffs := task.shared(payoffs_of):
+            worlds = [w._replace(reward=payoffs.of_entries(w.transition)) for w in worlds]
         return _Player(minds, worlds, task.shared(gaps_of), task.times)
 
     def agent(self, task: Task, seed: int) -> "ContinuingAgent":
@@ -171,11 +174,8 @@ class ContinuingAgent(Agent):
         self.mind = mind
         self.steps = 0  # how many have been reported
         model, table = task.models[0], task.models[0].table()
-        self._states, self._actions, self._action = (
-            model.states,
-            model.actions,
-            table.action.tolist(),
-        )
+        self._states, self._actions = model.states, model.actions
+        self._action, self._payoffs = table.action.tolist(), task.shared(payoffs_of)
         keys = zip(table.state.tolist(), self._action, strict=True)
         self._pairs = {key: pair for pair, key in enumerate(keys)}
 
@@ -196,9 +196,10 @@ class ContinuingAgent(Agent):
         reward = reward.item() if isinstance(reward, np.generic) else reward
         if not isinstance(reward, float | Real) or not abs(reward) <= LARGEST:
             raise ModelError(f"a reward must be a finite number, not {show(reward)}")
-        step = (before, pair, float(reward), after)
+        shown = self._payoffs.of_step(pair, after) if self._payoffs else float(reward)
+        step = (before, pair, shown, after)
         if not self.mind.admits(*step):
-            paid = f" with the reward {step[2]:.12g}" * self.task.family.observe_rewards
+            paid = f" with the reward {shown:.12g}" * self.task.family.observe_rewards
             raise ImpossibleObservation(
                 f"{show(action)} in state {show(state)} gives {show(next_state)}{paid} "
                 f"under no candidate that is still in question"

@@ -10,8 +10,8 @@ LEAST_WEIGHT = 1e-12
 @kernel(_nrt=False)
 def kept_share(listed_gain: float, best_gain: float, steps: int) -> float:
     """The weight that stays with the list, given its mean gain and the steps taken so far."""
-    if best_gain <= 0:
-        return 1.0
+    if best_gain <= 0:  # only a penalty takes it below 0, where the ratio would mean nothing
+        return 1.0 if listed_gain >= best_gain == 0 else 0.0
     return float(min(max(listed_gain / best_gain, 0.0), 1.0) ** float(steps))
 
 

@@ -38,14 +38,17 @@ def setting_of(task: Task, known_rewards: bool = True) -> Setting:
     known = np.isclose(rewards, rewards[0], rtol=1e-14, atol=0).all(axis=0) & known_rewards
     paid = [table.entry_rewards()[~known[table.transition.owners()]] for table in tables]
     unavoidable = np.maximum.reduceat(rewards, first.first_pair[:-1], axis=1).min()
-    low, span = _range(np.concatenate([rewards.ravel(), *paid]), float(unavoidable))
+    low, span = reward_range(np.concatenate([rewards.ravel(), *paid]), float(unavoidable))
     scaled = np.where(known, (rewards[0] - low) / span, 1.0)
     actions = len(task.models[0].actions)
     return Setting(first.first_pair, first.action, scaled, known, low, span, actions)
 
 
-def _range(rewards: Floats, unavoidable: float) -> tuple[float, float]:
-    """A penalty that another action avoids is left out: it would flatten all other differences."""
+def reward_range(rewards: Floats, unavoidable: float = np.inf) -> tuple[float, float]:
+    """The low end and the span, without penalties, which would flatten all other differences.
+
+    The low end is never above `unavoidable`.
+    """
     values = np.unique(rewards)
     high = float(values[-1])
     above = np.maximum(np.abs(values[1:-1]), abs(high))

@@ -137,11 +137,13 @@ def smooth(rows: Floats) -> None:
 
 @kernel(_nrt=False, no_cpython_wrapper=True)
 def _take_model(candidates: Candidates, candidate: int, rows: Floats, reward: Floats) -> None:
+    """Smoothed over the candidate's own states, since a run could be trapped in another's."""
     for pair in range(rows.shape[0]):
         reward[pair] = candidates.reward[candidate, pair]
         for state in range(rows.shape[1]):
-            move = candidates.move[pair, state]
-            rows[pair, state] = math.exp(candidates.log_chance[move, candidate]) if move else 0.0
+            chance = math.exp(candidates.log_chance[candidates.move[pair, state], candidate])
+            restart = candidates.restart[candidate, state]
+            rows[pair, state] = (1 - SMOOTHING) * chance + SMOOTHING * restart
 
 
 # Python wrappers for so many arrays are slow to compile: an experiment needs only that of `_play`.
@@ -169,7 +171,6 @@ def _begin_episode(sampler: Sampler, state: int) -> None:
         if clock[EPISODES] and (own < 0 or weights[own] < 1):
             if candidate >= 0:
                 _take_model(candidates, candidate, rows, drawn.reward)
-                smooth(rows)
                 gain = unichain_gain(drawn, best, bias)
             listed = gain
             for slot in range(len(weights)):

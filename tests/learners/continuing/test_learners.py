@@ -213,13 +213,44 @@ def test_an_action_with_a_huge_penalty_is_as_good_as_barred(name):
         assert fined == pytest.approx(barred)
 
 
-def test_a_state_with_a_huge_penalty_does_not_hide_the_best_candidate():
-    def pit(good):
-        reward = np.array([[good == 0, good == 1, 0], [-1e12] * 3])
-        return bk.TabularMDP(np.eye(2)[[[0, 0], [0, 0], [1, 0]]], reward, start=[1, 0])
+def pit(good):
+    reward = np.array([[good == 0, good == 1, 0], [-1e12] * 3])
+    return bk.TabularMDP(np.eye(2)[[[0, 0], [0, 0], [1, 0]]], reward, start=[1, 0])
 
-    family = bk.Family([pit(0), pit(1)], observe_rewards=True)
-    assert bk.experiment(family, "tsde", steps=1000, replications=8).regret.max() <= 20
+
+def den(good):
+    """State 1 is never entered. It pays only for an action that is not the first."""
+    moves = np.eye(2)[[[0, 1], [0, 1], [0, 1]]]
+    return bk.TabularMDP(moves, [[good == 0, good == 1, 0], [-1e12, 0, 0]], start=[1, 0])
+
+
+@pytest.mark.parametrize("name", ["dts", "tsde"])
+@pytest.mark.parametrize("model", [pit, den])
+def test_a_state_with_a_huge_penalty_does_not_hide_the_best_candidate(name, model):
+    family = bk.Family([model(0), model(1)], observe_rewards=True)
+    assert bk.experiment(family, name, steps=1000, replications=8).regret.max() <= 20
+
+
+@pytest.mark.parametrize("name", ["dts", "tsde"])
+def test_a_candidate_takes_no_needless_penalty_in_another_s_states(name):
+    def lives_in(home):
+        reward = np.full((2, 3), [-1e12, 0, 0])
+        reward[home, 2], reward[1 - home, 2] = 0.5, 1
+        reward[:, 1] = np.where(np.arange(2) == home, 0.6, 0)
+        return bk.TabularMDP([np.eye(2)] * 3, reward, start=np.eye(2)[home])
+
+    agent = bk.learner(name, bk.Family([lives_in(0), lives_in(1)], observe_rewards=False))
+    assert [agent.act(0), agent.act(1)] == [1, 2]
+
+
+def test_dts_does_not_judge_a_policy_by_states_that_cannot_be_reached():
+    def island(good):
+        """The run stays in state 0, though the other candidate's policy would earn more in 1."""
+        reward = np.vstack([np.eye(2)[good] / 10, np.eye(2)[good] / 100, [1, 1]])
+        return bk.TabularMDP(np.eye(3)[[[0, 1, 2], [0, 2, 2]]], reward, start=[1, 0, 0])
+
+    family = bk.Family([island(0), island(1)], observe_rewards=True)
+    assert bk.experiment(family, "dts", steps=1000, replications=8).regret.max() <= 2
 
 
 def test_candidates_that_differ_only_in_rewards_are_told_apart_only_if_they_are_seen():
@@ -232,6 +263,42 @@ def test_candidates_that_differ_only_in_rewards_are_told_apart_only_if_they_are_
     seeing = result(True, ["tsde", "kl-ucrl", "imed-rl"])
     assert (seeing.posterior[0, ..., -1] == 1).all()
     assert (seeing.mean[..., -1] - seeing.mean[..., -21] < 100).all()
+
+
+@pytest.mark.parametrize("learner", EVERY, ids=str)
+def test_hidden_rewards_tell_no_learner_which_arm_pays(learner):
+    """A blind learner pulls one arm or the other, so the two truths' regrets add up to the time."""
+    arms = [bk.TabularMDP(np.ones((2, 1, 1)), [pays]) for pays in ([1, 0], [0, 1])]
+    family = bk.Family(arms, observe_rewards=False)
+    agents = [bk.learner(learner, family) for _ in arms]
+    for _ in range(300):
+        (action,) = {agent.act(0) for agent in agents}
+        for truth, agent in enumerate(agents):
+            agent.update(0, action, float(action == truth), 0)
+    result = bk.experiment(family, learner, steps=4000, replications=16)
+    if learner in ("dts", "tsde") or isinstance(learner, QLearning):  # each run has its own luck
+        assert result.mean[0, :, -1].sum() > 2000
+    else:
+        assert (result.regret[0].sum(axis=0) == result.times).all()
+
+
+def test_a_hidden_reward_is_still_told_by_the_move_that_earns_it():
+    def bets(lucky):
+        wins = np.where(np.arange(2) == lucky, 0.8, 0.2)
+        moves = np.array([[[1 - win, win]] * 2 for win in wins])
+        return bk.TabularMDP(moves, transition_reward=np.ones((2, 2, 1)) * [0, 1])
+
+    hidden, seen = (
+        bk.experiment(bk.Family([bets(0), bets(1)], observe_rewards=shown), "ucrl2", steps=5000)
+        for shown in (None, True)
+    )
+    assert np.array_equal(hidden.regret, seen.regret) and hidden.regret.max() < 1000
+
+
+@pytest.mark.parametrize("learner", EVERY, ids=str)
+def test_one_state_one_action_and_one_step(learner):
+    result = bk.experiment(bk.TabularMDP([[[1]]], [[-3]]), learner, steps=1, replications=1)
+    assert result.times.tolist() == [1] and result.regret.tolist() == [[[[0]]]]
 
 
 def test_a_logged_reward_may_be_rounded():
