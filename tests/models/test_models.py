@@ -4,7 +4,7 @@ import pickle
 import numpy as np
 import pytest
 from references import reference
-from scipy import optimize, stats
+from scipy import stats
 
 import beliefkit as bk
 from beliefkit import models, testing
@@ -27,15 +27,6 @@ def test_studies_have_the_reference_optima(name):
     assert study.episodes == expected["episodes"]
 
 
-def best_gain(model):
-    """The linear programme over long-run frequencies of [action, state]."""
-    arrays = model.compile().dense()
-    count = len(arrays.start)
-    flow = np.vstack(arrays.transition - np.eye(count)).T
-    balance = np.vstack([flow, np.ones(flow.shape[1])])
-    return -optimize.linprog(-arrays.reward.T.ravel(), A_eq=balance, b_eq=[0] * count + [1]).fun
-
-
 @pytest.mark.parametrize(
     ("model", "gain"),
     [
@@ -43,11 +34,11 @@ def best_gain(model):
         (models.JumpRiverSwim(), 0.209602667),
         (models.RandomMDP(6, 2, 0), 0.809415651),
         (models.RandomMDP(6, 2, 2), 0.699463759),
-        (models.RandomMDP(10, 4, 0), 0.837863250),
+        (models.RandomMDP(6, 2, 1), 0.789508268),
     ],
 )
 def test_continuing_models_have_the_reference_gains(model, gain):
-    assert best_gain(model) == pytest.approx(gain, abs=1e-9)
+    assert testing.optimal_value(model, average=True) == pytest.approx(gain, abs=1e-9)
 
 
 def test_no_candidate_of_the_probe_study_inspects():
