@@ -55,7 +55,7 @@ class UCRL2(ContinuingLearner):
     `delta` is the chance that the sets miss the truth.
     """
 
-    delta: float = Field(default=0.05, gt=0, lt=1)
+    delta: float = Field(default=0.05, ge=1e-100, lt=1)  # less could overflow the radii
     known_rewards: bool = True
 
     by_divergence: ClassVar[bool] = False
