@@ -40,6 +40,13 @@ def _compiled(function: Any, options: dict[str, Any]) -> Any:
     return compiled
 
 
+# For kernels that allocate nothing and are called only by other kernels. With no reference counts
+# they run faster, and with no wrapper for Python they compile in half the time.
+inner_kernel = kernel(_nrt=False, no_cpython_wrapper=True, fastmath={"contract"})
+# A kernel is compiled anew for each type of integer that it is given, and for each literal.
+wide = cast(Callable[[Any], int], np.int64)
+
+
 def _has_rung(_: Any, alarm: Any) -> Any:
     def load(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         cell = context.make_array(signature.args[0])(context, builder, arguments[0]).data

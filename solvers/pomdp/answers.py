@@ -10,7 +10,7 @@ from beliefkit.framework.policies.vectors import GraphPolicy
 from beliefkit.solvers.bounds import Envelope
 from beliefkit.solvers.pomdp.cells import Cells
 from beliefkit.solvers.pomdp.controller import Controller
-from beliefkit.solvers.pomdp.dynamics import Dynamics, chosen, value_range
+from beliefkit.solvers.pomdp.dynamics import Dynamics, value_range
 from beliefkit.solvers.problem import Problem
 from beliefkit.solvers.solution import Solution
 
@@ -39,9 +39,7 @@ class PointBounds:
             ratios = placed[self.points.column] / self.points.weight
             share = np.minimum.reduceat(ratios, self.points.first[:-1])
             near = np.flatnonzero(share).astype(np.int32)
-            gain = (
-                chosen(self.points, near).matrix(len(corners)) @ corners - self.point_values[near]
-            )
+            gain = self.points.take(near).matrix(len(corners)) @ corners - self.point_values[near]
             upper -= (share[near, None] * gain).max(axis=0, initial=0)
         return float(lower), float(max(lower, upper.max()))
 

@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from beliefkit.framework.arrays import Flags, Floats, Indices
-from beliefkit.framework.kernels import Alarm, has_rung, kernel
+from beliefkit.framework.kernels import Alarm, has_rung, inner_kernel, kernel, wide
 from beliefkit.solvers.pomdp.cells import Cells, whole_layers
-from beliefkit.solvers.pomdp.dynamics import Dynamics, inner_kernel, value_range, wide
+from beliefkit.solvers.pomdp.dynamics import Dynamics, value_range
 from beliefkit.solvers.pomdp.fixed_point import repeated, settle
 from beliefkit.solvers.pomdp.informed import fine_accuracy
 from beliefkit.solvers.problem import Clock, Problem
@@ -31,6 +31,8 @@ def blind_controller(problem: Problem, dynamics: Dynamics) -> Controller:
     successor = np.where(after < 0, -1, after * actions + action).astype(np.int32)
     edges = np.repeat(successor[:, None], dynamics.observations, axis=1)
     floor = np.repeat(value_range(dynamics)[0][layer, None], dynamics.states, axis=1)
+    if problem.clock.expired():
+        return Controller(layer, action, edges, floor)
     guess = floor if problem.criterion.kind == "finite" else np.zeros_like(floor)
     blind = Controller(layer, action, edges, guess)
     values = evaluated(

@@ -5,27 +5,19 @@ each knows its own stage, and one algorithm serves problems with and without a h
 """
 
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import NamedTuple, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
 from beliefkit.framework.arrays import Floats, Indices, Rows, starts
 from beliefkit.framework.errors import ModelError
-from beliefkit.framework.kernels import kernel
+from beliefkit.framework.kernels import inner_kernel, kernel, wide
 from beliefkit.solvers.problem import Problem
 
 Array = TypeVar("Array", Floats, Indices)
 
 MOST_VALUES = 20_000_000
 USUAL_RUN = 50.0  # steps, for a problem that ends at no set time
-
-# For kernels that allocate nothing and are called only by other kernels. With no reference counts
-# they run faster, and with no wrapper for Python they compile in half the time.
-inner_kernel = kernel(_nrt=False, no_cpython_wrapper=True, fastmath={"contract"})
-# A kernel is compiled anew for each type of integer that it is given, and for each literal.
-wide = cast(Callable[[Any], int], np.int64)
 
 
 class Dynamics(NamedTuple):
@@ -58,8 +50,8 @@ def dynamics_of(problem: Problem) -> Dynamics:
         reward[-1] += discount * last.sums(last.weight * model.final_reward[last.column])
     return Dynamics(
         reward.reshape(-1, actions),
-        stacked([table.transition for table in tables]),
-        stacked([table.emission for table in tables if table.emission is not None]),
+        Rows.stacked([table.transition for table in tables]),
+        Rows.stacked([table.emission for table in tables if table.emission is not None]),
         (table_of * states * actions).astype(np.int32),
         following,
         discount,
@@ -81,32 +73,16 @@ def value_range(dynamics: Dynamics) -> tuple[Floats, Floats]:
     rewards = dynamics.reward.reshape(len(dynamics.following), -1)
     extremes = np.array([rewards.min(axis=1), rewards.max(axis=1)])
     if dynamics.following[-1] < 0:
-        for layer in reversed(range(len(rewards) - 1)):
-            extremes[:, layer] += dynamics.discount * extremes[:, layer + 1]
+        steps = 1  # each layer sums this many steps so far
+        while steps < len(rewards):
+            extremes[:, :-steps] += dynamics.discount**steps * extremes[:, steps:]
+            steps *= 2
     elif dynamics.discount < 1:
         extremes /= 1 - dynamics.discount
     else:
         extremes[0] = np.where(extremes[0] < 0, -np.inf, 0)
         extremes[1] = np.where(extremes[1] > 0, np.inf, 0)
     return extremes[0], extremes[1]
-
-
-def stacked(parts: list[Rows]) -> Rows:
-    if len(parts) == 1:
-        return parts[0]
-    return Rows(
-        starts(np.concatenate([np.diff(part.first) for part in parts])),
-        np.concatenate([part.column for part in parts]),
-        np.concatenate([part.weight for part in parts]),
-    )
-
-
-def chosen(rows: Rows, which: NDArray[np.integer]) -> Rows:
-    """A copy of some rows."""
-    counts = rows.first[which + 1] - rows.first[which]
-    first = starts(counts)
-    entries = np.arange(first[-1]) + np.repeat(rows.first[which] - first[:-1], counts)
-    return Rows(first, rows.column[entries], rows.weight[entries])
 
 
 def density(rows: Rows) -> float:

@@ -83,7 +83,9 @@ def fast_informed_values(problem: Problem, dynamics: Dynamics, rough: bool = Fal
     `rough` stops sooner, for a caller that will go on to tighten the values.
     """
     known = fully_observed_values(problem, dynamics)
-    certain, room = certainties(len(known)), room_for_outcomes(dynamics)
+    if problem.clock.expired():
+        return known
+    certain, room = Rows.certain(np.arange(len(known))), room_for_outcomes(dynamics)
     alarm = problem.clock.alarm()
 
     def sweep(values: Floats) -> Floats:
@@ -104,13 +106,6 @@ def fine_accuracy(problem: Problem) -> float:
     """An error too small to matter beside the tolerance."""
     typical = problem.typical_reward
     return max(min(1e-2 * problem.accepted_gap(0, 0), 1e-7 * typical), 1e-13 * typical)
-
-
-def certainties(places: int) -> Rows:
-    """The belief that is sure of each place: the corners of the simplex."""
-    return Rows(
-        np.arange(places + 1, dtype=np.int32), np.arange(places, dtype=np.int32), np.ones(places)
-    )
 
 
 def tightened(

@@ -37,6 +37,9 @@ def fast_informed(problem: Problem) -> Solution:
 def _greedy(problem: Problem, method: str, dynamics: Dynamics, values: Floats) -> Solution:
     """Acting greedily on an upper bound promises nothing. So the policy is a graph, with a known
     value, that takes the greedy action at sampled beliefs wherever that beats acting blindly."""
-    lower = LowerBound(problem, dynamics)
+    blind = blind_controller(problem, dynamics)
+    if problem.clock.expired():
+        return answer(problem, method, blind, values)
+    lower = LowerBound(problem, dynamics, blind)
     rehearse(problem, lower, values, rounds=10, greedy=True)
     return answer(problem, method, lower.policy_graph(), values)

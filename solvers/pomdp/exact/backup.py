@@ -12,11 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from beliefkit.framework.arrays import Floats, Indices, Rows
-from beliefkit.framework.kernels import Alarm, has_rung, in_parallel, kernel
-from beliefkit.solvers.pomdp.dynamics import wide
+from beliefkit.framework.kernels import Alarm, has_rung, in_parallel, inner_kernel, kernel, wide
 from beliefkit.solvers.pomdp.exact.budget import MOST_VALUES, Budget
 from beliefkit.solvers.pomdp.exact.pruning import prune, sift
-from beliefkit.solvers.pomdp.exact.simplex import inner_kernel
 from beliefkit.solvers.problem import Problem
 
 PARALLEL_FROM = 2000  # numbers in an action's projections; with fewer, threads only slow it

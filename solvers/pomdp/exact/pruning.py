@@ -3,7 +3,7 @@
 import numpy as np
 
 from beliefkit.framework.arrays import Floats, Indices
-from beliefkit.framework.kernels import Alarm, has_rung, kernel
+from beliefkit.framework.kernels import Alarm, has_rung, inner_kernel, kernel
 from beliefkit.solvers.pomdp.exact.lanes import WIDTH, greatest, load
 from beliefkit.solvers.pomdp.exact.simplex import (
     BASIC,
@@ -18,7 +18,6 @@ from beliefkit.solvers.pomdp.exact.simplex import (
     begin,
     bound_others,
     highest,
-    inner_kernel,
     new_simplex,
     settle,
 )

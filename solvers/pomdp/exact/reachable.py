@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from beliefkit.framework.arrays import Floats, Indices, Rows
-from beliefkit.framework.kernels import Alarm, has_rung, kernel
-from beliefkit.solvers.pomdp.dynamics import Dynamics, Outcomes, split, wide
+from beliefkit.framework.kernels import Alarm, has_rung, kernel, wide
+from beliefkit.solvers.pomdp.dynamics import Dynamics, Outcomes, split
 from beliefkit.solvers.pomdp.exact.budget import MOST_VALUES
 
 MOST_BELIEFS = 2**23

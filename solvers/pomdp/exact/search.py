@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from beliefkit.framework.arrays import Floats, Indices, owners, starts
-from beliefkit.framework.kernels import kernel
+from beliefkit.framework.kernels import kernel, wide
 from beliefkit.solvers.pomdp.answers import answer
 from beliefkit.solvers.pomdp.cells import whole_layers
 from beliefkit.solvers.pomdp.controller import Controller, evaluated
@@ -15,7 +15,6 @@ from beliefkit.solvers.pomdp.dynamics import (
     belief_row,
     dynamics_of,
     room_for_outcomes,
-    wide,
 )
 from beliefkit.solvers.pomdp.exact.budget import MOST_VALUES, Budget, within_limits
 from beliefkit.solvers.pomdp.exact.reachable import (

@@ -16,8 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from beliefkit.framework.arrays import Floats, Indices
-from beliefkit.framework.kernels import kernel
-from beliefkit.solvers.pomdp.dynamics import wide
+from beliefkit.framework.kernels import inner_kernel, kernel, wide
 from beliefkit.solvers.pomdp.exact.lanes import (
     WIDTH,
     counting,
@@ -41,9 +40,6 @@ VECTOR, BELIEF, SCALE, MIXTURE, CUT, ENTERING, MARGIN, SUPPORT = range(8)
 # Rows of the labels: a state for each tableau row of the support, a table column or ~state for
 # each non-basic variable, and, in its first entry, where the spare row is.
 BASIC, NON_BASIC, SPARE = range(3)
-
-# These allocate nothing, and counting references would take longer than their arithmetic.
-inner_kernel = kernel(_nrt=False, no_cpython_wrapper=True)
 
 
 class Simplex(NamedTuple):

@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from beliefkit.framework.arrays import Floats, Indices, Rows, starts
-from beliefkit.framework.kernels import Alarm, has_rung, kernel
+from beliefkit.framework.kernels import Alarm, has_rung, inner_kernel, kernel, wide
 from beliefkit.solvers.pomdp.cells import Cells
 from beliefkit.solvers.pomdp.controller import Controller, node_values
-from beliefkit.solvers.pomdp.dynamics import Dynamics, Outcomes, inner_kernel, split, wide
+from beliefkit.solvers.pomdp.dynamics import Dynamics, Outcomes, split
 
 
 class Shelf(NamedTuple):

@@ -3,9 +3,8 @@
 import numpy as np
 
 from beliefkit.framework.arrays import Floats, Indices, Rows
-from beliefkit.framework.kernels import Alarm, has_rung, kernel
+from beliefkit.framework.kernels import Alarm, has_rung, inner_kernel, kernel, wide
 from beliefkit.solvers.pomdp.cells import Cells
-from beliefkit.solvers.pomdp.dynamics import inner_kernel, wide
 from beliefkit.solvers.pomdp.point_based.packing import (
     Catalogue,
     Simplex,

@@ -9,7 +9,6 @@ from beliefkit.solvers.pomdp.answers import over_whole_layers
 from beliefkit.solvers.pomdp.cells import cell_of, finest_cells, with_every_action
 from beliefkit.solvers.pomdp.controller import (
     Controller,
-    blind_controller,
     evaluated,
     reachable,
     restricted,
@@ -17,12 +16,10 @@ from beliefkit.solvers.pomdp.controller import (
 from beliefkit.solvers.pomdp.dynamics import (
     Dynamics,
     belief_row,
-    chosen,
     density,
     every_row,
     foresight,
     room_for_outcomes,
-    stacked,
 )
 from beliefkit.solvers.pomdp.point_based.backups import back_up, best_edges, best_nodes, shelved
 from beliefkit.solvers.pomdp.point_based.piles import Pile
@@ -56,13 +53,10 @@ class LowerBound:
     witnesses: Rows  # [active node, place]
     fallback: Indices  # [cell * actions + action, observation]: for what a witness cannot observe
 
-    def __init__(self, problem: Problem, dynamics: Dynamics) -> None:
+    def __init__(self, problem: Problem, dynamics: Dynamics, blind: Controller) -> None:
         self.dynamics, self.clock = dynamics, problem.clock
         self.actions, self.room = len(problem.model.actions), room_for_outcomes(dynamics)
-        self.start, self.blind = (
-            belief_row(problem.model.start),
-            blind_controller(problem, dynamics),
-        )
+        self.start, self.blind = belief_row(problem.model.start), blind
         self.cells = finest_cells(dynamics, problem.model.start, self.clock)
         # The policy spells out every state of every vector, which takes time as well as memory.
         policy_bytes = min(MOST_POLICY_BYTES, 5e7 * (1 + self.clock.remaining()))
@@ -138,7 +132,7 @@ class LowerBound:
         for pile in self._nodes:
             pile.cut(used + len(rows))
         self.active = np.append(self.active, np.arange(used, used + len(rows), dtype=np.int32))
-        self.witnesses = stacked([self.witnesses, chosen(beliefs, rows)])
+        self.witnesses = Rows.stacked([self.witnesses, beliefs.take(rows)])
         self.made += len(rows)
         self._prune(beliefs)
         if not self.guessing:
@@ -190,12 +184,12 @@ class LowerBound:
         fallback, self._unreviewed = self.fallback, self._unreviewed + len(recent.first)
         if self._unreviewed > 2 * self.cells.size:  # a review costs a backup for each cell
             fallback, self._unreviewed = self._edges(self.cells.uniform, *self._generic), 0
-        beliefs = stacked([self.start, self.cells.uniform, self.witnesses, recent])
+        beliefs = Rows.stacked([self.start, self.cells.uniform, self.witnesses, recent])
         wanted = self._best_among(beliefs, fallback)
         if self.clock.expired():
             return
         kept = np.flatnonzero(np.isin(self.active, wanted))
-        self.active, self.witnesses = self.active[kept], chosen(self.witnesses, kept)
+        self.active, self.witnesses = self.active[kept], self.witnesses.take(kept)
         self.fallback = fallback
         if len(self.controller.cell) > 2 * self._tidy_size:
             needed, renamed = restricted(self.controller, reachable(self.controller, self.active))
@@ -235,8 +229,8 @@ class LowerBound:
         self._begin_with(Controller(cell, action, successor, vectors.reshape(len(cell), -1)))
         self.fallback = edges = self._edges(cells.uniform, cell, action)
         successor[:] = np.where(edges < 0, -1, edges - edges % actions + action[:, None])
-        self.active = self._best_among(stacked([self.start, cells.uniform]), edges)
-        self.witnesses = chosen(cells.uniform, cell[self.active])
+        self.active = self._best_among(Rows.stacked([self.start, cells.uniform]), edges)
+        self.witnesses = cells.uniform.take(cell[self.active])
         self.shelf = shelved(cells, self.controller, self.active)
 
     def _best_among(self, beliefs: Rows, edges: Indices) -> Indices:

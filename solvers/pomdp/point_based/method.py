@@ -6,11 +6,12 @@ from itertools import count
 
 import numpy as np
 
-from beliefkit.framework.arrays import Floats
+from beliefkit.framework.arrays import Floats, Rows
 from beliefkit.framework.criterion import Criterion
 from beliefkit.framework.kernels import in_parallel
 from beliefkit.solvers.pomdp.answers import CRITERIA, answer
-from beliefkit.solvers.pomdp.dynamics import Dynamics, dynamics_of, foresight, stacked
+from beliefkit.solvers.pomdp.controller import blind_controller
+from beliefkit.solvers.pomdp.dynamics import Dynamics, dynamics_of, foresight
 from beliefkit.solvers.pomdp.informed import fast_informed_values
 from beliefkit.solvers.pomdp.point_based.lower import LowerBound
 from beliefkit.solvers.pomdp.point_based.points import Points
@@ -35,10 +36,11 @@ MOST_POINTS_A_ROUND = 4000
 def point_based(problem: Problem) -> Solution:
     """Stops when the bounds meet, when time is up, or when rounds no longer change anything."""
     dynamics = dynamics_of(problem)
-    lower = LowerBound(problem, dynamics)
+    blind = blind_controller(problem, dynamics)
     informed = fast_informed_values(problem, dynamics, rough=True)
     if problem.clock.expired() or informed.max() == np.inf:
-        return answer(problem, "point-based", lower.policy_graph(), informed)
+        return answer(problem, "point-based", blind, informed)
+    lower = LowerBound(problem, dynamics, blind)
     if problem.criterion.kind == "discounted" and foresight(dynamics) > 2 * SHORT_SIGHT:
         lower.take_over(_short_sighted(problem, dynamics), float(informed.max()))
     search = _Search(dynamics, np.where(informed > -np.inf, informed, lower.endless), lower)
@@ -65,7 +67,7 @@ def _short_sighted(problem: Problem, dynamics: Dynamics) -> LowerBound:
     discount = 1 - 1 / SHORT_SIGHT
     problem = replace(problem, criterion=Criterion(None, discount), tolerance=None, history=[])
     dynamics = dynamics._replace(discount=discount)
-    lower = LowerBound(problem, dynamics)
+    lower = LowerBound(problem, dynamics, blind_controller(problem, dynamics))
     rehearse(problem, lower, fast_informed_values(problem, dynamics, rough=True), rounds=4)
     return lower
 
@@ -112,7 +114,7 @@ class _Search:
             guides = np.roll(MIXED_GUIDES, -number, axis=0)
             met = explore(lower, self.informed, guides, 4 * budget, gap, negligible, self.random)
             hopes = met.matrix(points.corners) @ self.informed
-            lower.improve(stacked([met, beliefs]), np.vstack([hopes, promise]), upper)
+            lower.improve(Rows.stacked([met, beliefs]), np.vstack([hopes, promise]), upper)
 
         def lower_upper() -> None:
             refine(points, shelf, visits, budget, negligible)

@@ -15,9 +15,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from beliefkit.framework.arrays import Floats, Indices, Rows, starts
-from beliefkit.framework.kernels import kernel
+from beliefkit.framework.kernels import inner_kernel, kernel, wide
 from beliefkit.solvers.pomdp.cells import Cells, cell_of
-from beliefkit.solvers.pomdp.dynamics import inner_kernel, wide
 
 Singles = NDArray[np.float32]  # enough to rank points; shares are found in double precision
 

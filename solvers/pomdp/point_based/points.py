@@ -10,12 +10,10 @@ from beliefkit.solvers.pomdp.cells import Cells
 from beliefkit.solvers.pomdp.dynamics import (
     Dynamics,
     branches,
-    chosen,
     every_row,
     foresight,
     room_for_outcomes,
 )
-from beliefkit.solvers.pomdp.informed import certainties
 from beliefkit.solvers.pomdp.point_based.backups import Shelf, best_nodes
 from beliefkit.solvers.pomdp.point_based.interpolation import interpolate
 from beliefkit.solvers.pomdp.point_based.packing import Catalogue, catalogue
@@ -37,7 +35,7 @@ class Points:
         self.dynamics, self.cells, self.clock = dynamics, cells, clock
         self.corners, self.actions = len(informed), len(informed[0])
         # A belief is the mixture of corners that it is, so one pile holds beliefs and mixtures.
-        self.mixtures = RowPile(certainties(self.corners))
+        self.mixtures = RowPile(Rows.certain(np.arange(self.corners)))
         # [point]
         self.values = Pile(informed.copy())
         self.origin = Pile(np.full(self.corners, -1, np.int32))
@@ -78,7 +76,7 @@ class Points:
         return mixtures.column[mixtures.first[self.point_belief.items[points]]]
 
     def beliefs(self, points: Indices) -> Rows:
-        return chosen(self.mixtures.rows, self.point_belief.items[points])
+        return self.mixtures.rows.take(self.point_belief.items[points])
 
     def catalogue(self) -> Catalogue:
         points = np.arange(self.corners, len(self.origin.items), dtype=np.int32)
@@ -132,7 +130,7 @@ class Points:
         A point serves only beliefs that hold every place that it holds, so entries that are
         `negligible` beside the largest are left to the corners.
         """
-        beliefs = chosen(self.mixtures.rows, self.belief.items[ends])
+        beliefs = self.mixtures.rows.take(self.belief.items[ends])
         row, largest = beliefs.owners(), np.maximum.reduceat(beliefs.weight, beliefs.first[:-1])
         kept = beliefs.weight >= negligible * largest[row]
         mass, counts = np.bincount(row, beliefs.weight * kept), np.bincount(row[kept])

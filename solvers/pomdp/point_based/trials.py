@@ -3,19 +3,10 @@
 import numpy as np
 
 from beliefkit.framework.arrays import Floats, Indices, Rows
-from beliefkit.framework.kernels import Alarm, has_rung, kernel
+from beliefkit.framework.kernels import Alarm, has_rung, inner_kernel, kernel, wide
 from beliefkit.framework.sampling import draw
 from beliefkit.solvers.pomdp.cells import Cells
-from beliefkit.solvers.pomdp.dynamics import (
-    Dynamics,
-    Outcomes,
-    chosen,
-    every_row,
-    foresight,
-    inner_kernel,
-    split,
-    wide,
-)
+from beliefkit.solvers.pomdp.dynamics import Dynamics, Outcomes, every_row, foresight, split
 from beliefkit.solvers.pomdp.point_based.backups import Shelf, best_node
 from beliefkit.solvers.pomdp.point_based.lower import LowerBound
 from beliefkit.solvers.problem import Problem
@@ -77,7 +68,7 @@ def explore(
         Rows.of(guides), random.random((steps, 5)), max(int(ahead), steps // 4), 0.05 * gap,
         0.1 * negligible, met, lower.room, np.empty(len(lower.shelf.node)), lower.clock.alarm(),
     )  # fmt: skip
-    return chosen(met, every_row(met)[:count][::-1])
+    return met.take(every_row(met)[:count][::-1])
 
 
 @kernel(_nrt=False)

@@ -9,7 +9,7 @@ import numpy as np
 
 from beliefkit.framework.arrays import Floats, Indices, Rows, starts
 from beliefkit.solvers.pomdp.cells import with_every_action
-from beliefkit.solvers.pomdp.dynamics import chosen, density, foresight
+from beliefkit.solvers.pomdp.dynamics import density, foresight
 from beliefkit.solvers.pomdp.fixed_point import repeated
 from beliefkit.solvers.pomdp.informed import tightened
 from beliefkit.solvers.pomdp.point_based.backups import Shelf
@@ -125,7 +125,7 @@ def _dive(
         picked = largest(flow * _loss(points, ends) - least, min(budget, room))
         if not len(picked) or not points.can_grow:
             return
-        picked = picked[_distinct(chosen(points.mixtures.rows, points.belief.items[ends[picked]]))]
+        picked = picked[_distinct(points.mixtures.rows.take(points.belief.items[ends[picked]]))]
         room -= len(picked)
         new = points.sprout(known, ends[picked], negligible)
         while points.can_grow:
@@ -145,7 +145,7 @@ def _dive(
 def _loss(points: Points, ends: Indices) -> Floats:
     """[branch]: how much more its mixture is worth than its belief, going by the lower bound."""
     choice, lower = points.choice.items[ends], points.lower.items[ends]
-    rows = chosen(points.mixtures.rows, points.using.items[ends, choice])
+    rows = points.mixtures.rows.take(points.using.items[ends, choice])
     told = rows.sums(rows.weight * points.point_lower.items[rows.column])
     bound = rows.sums(rows.weight * points.values.items[rows.column, choice[rows.owners()]])
     loss = np.minimum(told, bound) - lower
