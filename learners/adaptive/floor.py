@@ -105,10 +105,10 @@ def _partition(confusion: Floats, prior: Floats, size: int) -> list[Indices]:
     """Groups of candidates that are costly to tell apart, the largest first."""
     left, groups = prior > 0, []
     while left.sum() > 1:
-        group = [int(np.where(left, confusion[:, left].max(axis=1), -1).argmax())]
+        group = [int(np.where(left, confusion[:, left].max(axis=1), -np.inf).argmax())]
         left[group] = False
         while len(group) < size and left.any():
-            group.append(int(np.where(left, confusion[group].sum(axis=0), -1).argmax()))
+            group.append(int(np.where(left, confusion[group].sum(axis=0), -np.inf).argmax()))
             left[group] = False
         groups.append(np.array(group, np.int32))
     return groups

@@ -1,7 +1,7 @@
 """Finding a good rule within a budget.
 
 The budget counts arithmetic, not seconds, and the random numbers are fixed. So the rule depends
-on the family and the number of episodes alone.
+on the family, the prior and the number of episodes alone.
 """
 
 import math
@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from beliefkit.framework.arrays import Floats
 from beliefkit.learners.adaptive.plan import plan_at, reachable_places
 from beliefkit.learners.adaptive.points import RUNS_PER_POINT, visited_points
 from beliefkit.learners.adaptive.race import MOST_STAGES, SEED, Race
@@ -21,9 +22,9 @@ FEWEST_POINTS, MOST_POINTS = 32, 320
 MOST_STORED = 20_000_000  # numbers in a plan's vectors
 
 
-def best_rule(task: Task, effort: float) -> Rule | None:
+def best_rule(task: Task, prior: Floats, effort: float) -> Rule | None:
     """None if IDPS beats every rule that the budget can find."""
-    family, episodes = task.shared(episodes_of), task.length or 1
+    family, episodes = replace(task.shared(episodes_of), prior=np.array(prior)), task.length or 1
     if np.count_nonzero(family.prior) == 1:
         return Rule(family, episodes)
     race = Race.within(family, episodes, effort)

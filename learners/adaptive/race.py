@@ -82,7 +82,7 @@ class Race:
     def idps_trial(self, task: Task) -> Trial:
         histories = 4 * WORK / (self.runs * self.played * len(self.prior) ** 2)
         most = int(min(histories, MOST_HISTORIES))
-        sketch = _Sketch(task.shared(policy_table), task.prior, task.family.groups, most)
+        sketch = _Sketch(task.shared(policy_table), self.prior, task.family.groups, most)
 
         def trial(batch: Batch) -> Floats:
             watched = _WatchedIDPS()

@@ -294,6 +294,28 @@ def test_a_run_learns_after_every_step_and_a_saved_agent_goes_on_alike(tmp_path)
         assert all(runs[0].act(state) == runs[1].act(state) for state in states)
 
 
+def signposted(prior):
+    """Door k pays candidate k, and only door 0 shows if it paid. Three steps away is a sign."""
+    models = []
+    for k in range(4):
+        moves = np.zeros((5, 7, 7))
+        moves[0], moves[1:4, :, 0] = np.eye(7)[3 if k == 0 else 0], 1
+        moves[4, 0, 1] = moves[4, 1, 2] = moves[4, 2:, 3 + k] = 1
+        reward = np.tile(np.eye(5)[k], (7, 1))
+        models.append(bk.TabularMDP(moves, reward, start=np.eye(7)[0], horizon=4))
+    return bk.Family(models, prior=prior, observe_rewards=False)
+
+
+def test_the_plan_is_made_for_what_past_data_leave_in_doubt(tmp_path):
+    family = signposted([1 - 3e-9, 1e-9, 1e-9, 1e-9])
+    agent, surprise = bk.learner(QUICK, family, episodes=10), bk.Episode(actions=[0], states=[0, 0])
+    agent.update(surprise)
+    assert agent.choose().start().act(0) == 4  # the sign costs 3, and guessing 8/3 an episode
+    agent.update(surprise)
+    bk.save(agent, tmp_path / "agent.bk")
+    assert bk.load(tmp_path / "agent.bk", family).choose().start().act(0) == 4
+
+
 def test_a_run_uses_a_reward_at_once_only_in_an_mdp():
     for kind, expected in (("mdp", [0, 1]), ("pomdp", [0.5, 0.5])):
         hidden = {"emission": np.ones((2, 1, 1))} if kind == "pomdp" else {}
