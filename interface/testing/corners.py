@@ -15,6 +15,7 @@ def corners(recipe: Recipe) -> Iterator[Keywords]:
     yield _posed(recipe, _hedge(), horizon=2, discount=0.5)
     yield _posed(recipe, _choice(1.0, 1.0001), horizon=2, discount=0.5)
     if recipe.extreme:
+        yield _posed(recipe, _choice(1e-6, 1.5e-6), horizon=2, discount=0.5)
         yield _posed(recipe, _choice(1e-10, 2e-10), horizon=2, discount=0.5)
         yield _posed(recipe, _choice(-2e15, -1e15), horizon=2, discount=0.5)
     yield _posed(recipe, _corridor(5 if hidden else 10), horizon=7 if hidden else 12, discount=0.9)

@@ -13,6 +13,9 @@ from beliefkit.framework.declaring.model import Declared
 from beliefkit.framework.errors import ModelError
 from beliefkit.framework.labels import END, Space, listing
 from beliefkit.framework.tabular import Model, Tabular, own_criterion
+from beliefkit.solvers.bounds import StateBounds
+from beliefkit.solvers.mdp.methods import auto as solve_mdp
+from beliefkit.solvers.solve import pose
 from beliefkit.testing.repeatability import unrepeatable_methods
 
 
@@ -34,8 +37,10 @@ def check_model(model: Model, *, strict: bool = False) -> None:
     own_criterion(model)
     try:
         found = findings(model)
-    except ModelError as error:
-        raise AssertionError(f"The model does not compile: {error}") from error
+    except Exception as error:
+        cause = str(error) if isinstance(error, ModelError) else repr(error)
+        lines = [f"The model does not compile: {cause}", *getattr(error, "__notes__", ())]
+        raise AssertionError("\n".join(lines)) from error
     if any(finding.fault or strict for finding in found):
         raise AssertionError("\n".join(["The model fails its check.", *map(str, found)]))
 
@@ -66,14 +71,29 @@ def _dead_ends(model: Tabular, moves: SparseMatrix, reachable: Flags) -> Iterato
             yield Finding(False, "dead end", f"{message}; should it be terminal?")
         return
     stuck = reachable & ~_reached(moves.T, exits)
-    if stuck.any():
-        message = f"no terminal state can be reached from {_named(model.states, stuck)}"
-        table = model.table()
-        rests = not table.reward[stuck[table.state]].any()
-        if own_criterion(model).kind == "total" and not rests:
-            yield Finding(True, "dead end", f"{message}, so the rewards there have no total")
-        else:
-            yield Finding(False, "dead end", message)
+    message = f"no terminal state can be reached from {_named(model.states, stuck)}"
+    try:
+        losing = stuck & _losing_for_ever(model)
+    except ModelError as refusal:
+        yield Finding(True, "no total", str(refusal))
+        losing = np.zeros_like(stuck)
+    if losing.any():
+        yield Finding(True, "dead end", f"{message}, so the rewards there have no total")
+    elif stuck.any():
+        yield Finding(False, "dead end", message)
+
+
+def _losing_for_ever(model: Tabular) -> Flags:
+    """[state], with the state seen. Whether rewards add up is for a solver to say, or refuse."""
+    if (criterion := own_criterion(model)).kind != "total":
+        return np.zeros(len(model.states), bool)
+    _, problem = pose(model, criterion)
+    try:
+        bounds = solve_mdp(problem).bounds
+    finally:
+        problem.clock.stop()
+    assert isinstance(bounds, StateBounds)
+    return np.asarray(bounds.upper[0] == -np.inf)
 
 
 def _unreachable(model: Tabular, reachable: Flags) -> Iterator[Finding]:

@@ -62,6 +62,8 @@ class Recipe:
             raise ModelError("stages need criterion='finite'")
         if min(self.max_states, self.max_actions, self.max_observations, self.max_horizon) < 1:
             raise ModelError("every size limit must be 1 or more")
+        if not (len(self.discounts) and all(0 <= discount < 1 for discount in self.discounts)):
+            raise ModelError(f"discounts must be at least 0 and below 1, not {self.discounts!r}")
 
     def draw(self, pick: Pick) -> Keywords:
         states, actions = size(pick, self.max_states), size(pick, self.max_actions)

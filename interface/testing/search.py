@@ -69,6 +69,7 @@ class Search(Generic[Case]):
     laws: Sequence[Callable[[Case], None]]  # the first is tried on every case, the rest in turn
     admits: Callable[[Case], bool] = lambda _: True  # whether a simpler case is still fair
     every: int = 1  # one case in this many gets one of the other laws
+    advice: Callable[[Case], list[str]] = lambda _: []  # for the report, if it may be no bug
 
     def run(self, cases: Iterable[Case]) -> None:
         __tracebackhide__ = True
@@ -109,7 +110,7 @@ class Search(Generic[Case]):
             also = [each.law for each in outcomes if each and each.law != broken.law]
             lines += [f"It also breaks: {'; '.join(dict.fromkeys(also))}."] * bool(also)
         code = ["import beliefkit as bk", "", self.as_code(case), broken.code]
-        return "\n".join([*lines, "", *code]).rstrip()
+        return "\n".join([*lines, *self.advice(case), "", *code]).rstrip()
 
 
 def _outcome(law: Callable[[Case], None], case: Case) -> Broken | None:

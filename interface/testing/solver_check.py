@@ -16,12 +16,15 @@ from beliefkit.testing.oracles.observed import every_policy
 from beliefkit.testing.printing import model_code
 from beliefkit.testing.recipes import Keywords, Kind, Recipe, build
 from beliefkit.testing.search import Search, valid_effort
-from beliefkit.testing.shrinking import is_sound, simpler, sizes
+from beliefkit.testing.shrinking import REWARDS, is_sound, simpler, sizes
 from beliefkit.testing.solver_laws import SolverLaws
 
 # A solver that lists every plan, or every history, must still get through in good time.
 MOST_PLANS = 10_000
 MOST_HISTORIES = 300
+FINITE_RESOLUTION = 1e-11
+# With no horizon the value is a limit, so a solver must stop somewhere. LP solvers stop here.
+LIMIT_RESOLUTION = 1e-7
 
 
 def check_solver(
@@ -33,7 +36,7 @@ def check_solver(
     *,
     examples: int | None = None,
     tolerance: float = 1e-6,
-    resolution: float = 1e-11,
+    resolution: float | None = None,
     time_limit: float = 30.0,
     **options: Any,
 ) -> None:
@@ -47,8 +50,9 @@ def check_solver(
             or 60 for a POMDP without a horizon.
         tolerance: the relative error that an exact answer may have.
         resolution: a further error forgiven at each step, for a solver that stops at a fixed
-            threshold. It is multiplied by the largest reward if that is above 1. Pass 0 to
-            demand the same accuracy at every scale and beside any penalty.
+            threshold. It is multiplied by the largest reward if that is above 1. By default
+            1e-11 with a horizon, and 1e-7 without. Pass 0 to demand the same accuracy at every
+            scale and beside any penalty.
         time_limit: the CPU seconds after which one call counts as an endless loop.
         options: which models to make, as for `mdps` and `pomdps`; `terminal=True`, for example.
     """
@@ -58,6 +62,8 @@ def check_solver(
     recipe = Recipe(kind, criterion, **usual | options)
     count = (60 if endless_pomdp else 300) if examples is None else examples
     valid_effort(solve, count, time_limit)
+    if resolution is None:
+        resolution = FINITE_RESOLUTION if criterion == "finite" else LIMIT_RESOLUTION
     if not (0 <= tolerance < 1 and 0 <= resolution < 1):
         raise ModelError("tolerance and resolution must be at least 0 and below 1")
     laws = SolverLaws(solve, criterion == "average", exact, tolerance, resolution, time_limit)
@@ -68,6 +74,7 @@ def check_solver(
         laws.listed(hidden=kind == "pomdp"),
         admits=lambda model: _admits(recipe, model),
         every=5,
+        advice=_advice,
     )
     traps = (model for model in corners(recipe) if _within(model, options))
     search.run(chain(traps, islice(_models(recipe, options, seed), count)))
@@ -86,6 +93,13 @@ def _models(recipe: Recipe, options: Keywords, seed: int) -> Iterator[Keywords]:
         while not _is_quick(model := stretched.draw(pick)):
             pass
         yield model
+
+
+def _advice(model: Keywords) -> list[str]:
+    largest = max(np.abs(model[name]).max() for name in REWARDS if name in model)
+    if largest == 0 or 1e-4 < largest < 1e6:
+        return []
+    return ["If it is not meant for rewards of this size, pass extreme=False."]
 
 
 def _is_quick(model: Keywords) -> bool:

@@ -23,7 +23,6 @@ from beliefkit.testing.search import Broken, attempt, require
 from beliefkit.testing.shrinking import scaled, selected, sizes
 
 ROUNDING = 1e-9  # relative; all that is forgiven of a stated bound
-MIXING_STEPS = 1000  # about the longest that one of our chains takes to forget its start
 
 
 @dataclass(frozen=True)
@@ -66,10 +65,13 @@ class SolverLaws:
         answer = attempt(lambda: self.solve(model), self.time_limit)
         claim = self._read(model, answer)
         law = "agrees with brute force" if claim.lower == claim.upper else "its bounds are true"
+        hint = " For an upper bound, return (-math.inf, upper)." * (
+            not self.exact and isinstance(answer, Real)
+        )
         require(
             claim.meets(*truth),
             law,
-            lambda: f"It gives {claim}, but the optimum is {_range(*truth)}.",
+            lambda: f"It gives {claim}, but the optimum is {_range(*truth)}.{hint}",
         )
         if self.exact:
             loosest = APPROXIMATE * (abs(truth[0]) + _reward_sizes(model)[-1])
@@ -211,7 +213,7 @@ class SolverLaws:
         paid = _reward_sizes(model)
         usual = paid[(len(paid) - 1) // 2]
         steps = 1.0 if self.average else max(1.0, most_steps(Arrays.of(model)))
-        threshold = self.resolution * max(1.0, paid[-1]) * (MIXING_STEPS if self.average else steps)
+        threshold = self.resolution * max(1.0, paid[-1]) * steps
         return float(relative * (abs(value) + steps * usual) + threshold)
 
 

@@ -36,6 +36,8 @@ def check_belief_update(
     """
     __tracebackhide__ = True
     valid_effort(update, examples, time_limit)
+    if not 0 <= tolerance < 1:
+        raise ModelError(f"tolerance must be at least 0 and below 1, not {tolerance!r}")
     if options.get("staged"):
         raise ModelError("a belief update is not told the stage, so it cannot be checked on stages")
     usual: Keywords = {"max_states": 5, "max_observations": 4}

@@ -1,5 +1,6 @@
 """Everything in the registries obeys the laws, so a new method or learner is covered at once."""
 
+import pickle
 from functools import partial
 
 import numpy as np
@@ -10,6 +11,8 @@ import beliefkit as bk
 from beliefkit import testing
 from beliefkit.learners.registry import learner_class, learner_names
 from beliefkit.solvers.registry import methods
+from beliefkit.testing.oracles import values
+from beliefkit.testing.oracles.hidden import bracket
 
 SOLVERS = [
     pytest.param(method, criterion, id=f"{kind}-{method.name}-{criterion}")
@@ -22,6 +25,21 @@ LEARNERS = {
     for name in learner_names()
     if (kind := learner_class(name)).__module__.startswith("beliefkit.")
 }
+
+
+@pytest.fixture(scope="module", autouse=True)
+def shared_brute_force():
+    """Every method meets the same models, and bracketing one costs more than solving it."""
+    known = {}
+
+    def remembered(model, belief):
+        if (key := pickle.dumps((model, belief))) not in known:
+            known[key] = bracket(model, belief)
+        return known[key]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(values, "bracket", remembered)
+        yield
 
 
 def conforms(method, criterion, seed=0, examples=20):

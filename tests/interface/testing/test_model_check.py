@@ -49,6 +49,40 @@ def test_a_dead_end_is_a_fault_only_where_it_leaves_no_total():
     assert (finding.fault, finding.law) == (False, "dead end")
 
 
+def test_a_dead_end_whose_costs_can_be_stopped_is_only_a_note():
+    class Resting(Stuck):
+        def reward(self, state, action):
+            return 0 if (state, action) == ("ditch", "wait") else -1
+
+    assert [(f.fault, f.law) for f in testing.findings(Resting())] == [(False, "dead end")]
+
+
+def test_a_loop_that_pays_for_ever_is_a_fault():
+    class Paid(Trip):
+        def reward(self, state, action):
+            return 1
+
+    with pytest.raises(AssertionError, match=r"fault: no total: .* unbounded"):
+        testing.check_model(Paid())
+    assert testing.findings(Paid(horizon=3)) == []
+
+
+def test_a_hidden_dead_end_is_a_fault_too():
+    moves = [np.eye(3)[[1, 1, 2]], np.eye(3)[[2, 1, 2]]]
+    ends = {"start": [1, 0, 0], "terminal": [False, False, True]}
+    model = bk.TabularPOMDP(moves, -np.ones((3, 2)), emission=np.ones((2, 3, 1)), **ends)
+    assert [(f.fault, f.law) for f in testing.findings(model)] == [(True, "dead end")]
+
+
+def test_a_method_that_raises_fails_the_check():
+    class Careless(Trip):
+        def reward(self, state, action):
+            return {"wait": 0, "drive": -1}[action]
+
+    with pytest.raises(AssertionError, match=r"does not compile: KeyError\('race'\)"):
+        testing.check_model(Careless())
+
+
 def test_notes_name_the_labels_and_fail_only_a_strict_check():
     class Careful(Trip):
         def transition(self, state, action):

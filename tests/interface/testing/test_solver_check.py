@@ -7,6 +7,7 @@ from itertools import count, product
 
 import numpy as np
 import pytest
+from scipy.optimize import linprog
 from seeds import seeded
 
 import beliefkit as bk
@@ -58,6 +59,7 @@ def value_iteration(model, bug=None):
         stop = (
             {
                 "absolute tolerance": np.abs(change).max() < 1e-8,
+                "loose tolerance": np.abs(change).max() < 1e-6,
                 "signed change": change.max() < 1e-12,
                 "sweeps capped": sweep == 2000,
                 "stops on the span": np.ptp(change) < 1e-12,
@@ -79,12 +81,20 @@ def policy_iteration(model, bug=None):
         moves = m.discount * m.transition[choice, states] * ~m.terminal[:, None]
         values = np.linalg.solve(np.eye(len(states)) - moves, m.reward[states, choice])
         q = m.reward + m.discount * (m.transition @ values).T
-        margin = 1e-9 if bug == "absolute margin" else 1e-13 * np.abs(values).max()
+        margin = {"absolute margin": 1e-9, "wide margin": 1e-6}.get(bug, 1e-13 * abs(values).max())
         better = q.max(axis=1) > q[states, choice] + margin
         if not better.any():
             break
         choice = np.where(better, q.argmax(axis=1), choice)
     return m.start @ values
+
+
+def linear_programme(model):
+    m = model.dense()
+    states = len(m.start)
+    rows = (m.discount * m.transition - np.eye(states)).reshape(-1, states)
+    free = [(0, 0) if ended else (None, None) for ended in m.terminal]
+    return m.start @ linprog(np.ones(states), rows, -m.reward.T.ravel(), bounds=free).x
 
 
 def best_gain(model, bug=None):
@@ -180,10 +190,10 @@ BUGS = {
         "uniform start", "likeliest start",
     ],
     value_iteration: [
-        "absolute tolerance", "signed change", "sweeps capped", "stops on the span",
+        "loose tolerance", "signed change", "sweeps capped", "stops on the span",
         "stops on a steady policy",
     ],
-    policy_iteration: ["rounds capped", "absolute margin"],
+    policy_iteration: ["rounds capped", "wide margin"],
     best_gain: ["no period expected", "one gain for all states"],
     expectimax: [
         "one sensor for all actions", "observes the old state", "rare observations dropped",
@@ -217,6 +227,27 @@ def test_a_planted_bug_is_caught_with_a_model_that_shows_it(solver, bug):
 @pytest.mark.parametrize(("solver", "seed", "effort"), seeded(SETTINGS, examples=20))
 def test_a_correct_solver_passes(solver, seed, effort):
     testing.check_solver(solver, seed=seed, **effort, **SETTINGS[solver])
+
+
+@pytest.mark.parametrize(
+    ("solve", "criterion"),
+    [
+        (partial(value_iteration, bug="absolute tolerance"), "discounted"),
+        (partial(policy_iteration, bug="absolute margin"), "total"),
+        (linear_programme, "discounted"),
+        (linear_programme, "total"),
+    ],
+)
+def test_a_usual_threshold_passes_unless_every_scale_is_demanded(solve, criterion):
+    testing.check_solver(solve, "mdp", criterion, examples=20)
+    message, model = failure(solve, "mdp", criterion, resolution=0)
+    assert solve(model) != pytest.approx(policy_iteration(model), rel=1e-7, abs=0)
+    assert "pass extreme=False" in message
+
+
+def test_an_upper_bound_that_is_returned_alone_is_told_how_to_say_so():
+    message, _ = failure(lambda model: alpha_vectors(model, "state seen"), exact=False)
+    assert "return (-math.inf, upper)" in message
 
 
 def test_the_model_is_as_small_as_the_bug_allows():
@@ -306,6 +337,8 @@ def test_size_limits_apply_to_the_corner_cases_too():
         {"examples": 0},
         {"tolerance": math.nan},
         {"max_states": 0},
+        {"criterion": "discounted", "discounts": [1.0]},
+        {"criterion": "discounted", "discounts": []},
     ],
 )
 def test_senseless_settings_are_refused(settings):

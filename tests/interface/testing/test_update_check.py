@@ -61,3 +61,8 @@ def test_our_own_belief_passes():
         return [belief[state] for state in model.states]
 
     testing.check_belief_update(ours, terminal=True, examples=60)
+
+
+def test_a_tolerance_that_would_check_nothing_is_refused():
+    with pytest.raises(bk.ModelError, match="tolerance"):
+        testing.check_belief_update(update, tolerance=np.inf)
