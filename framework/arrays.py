@@ -99,7 +99,7 @@ def joined(firsts: Sequence[Indices]) -> Indices:
 
 def members(first: Indices, groups: Any) -> tuple[Indices, Indices]:
     """Where these groups start once they are put side by side, and the items that they hold."""
-    sizes = np.diff(first)[groups]
+    sizes = first[1:][groups] - first[:-1][groups]
     packed = starts(sizes)
     items = np.repeat(first[groups] - packed[:-1], sizes)
     items += np.arange(packed[-1], dtype=np.int32)

@@ -1,5 +1,6 @@
 """What a learner is up against: the models that may be true, and for how long."""
 
+import copy
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -18,6 +19,7 @@ Built = TypeVar("Built")
 Unit: TypeAlias = Literal["episodes", "steps"]
 
 RECORDED_STEPS = 200
+MOST_STEPS = 10**15
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -31,10 +33,9 @@ class Task:
     def of(cls, source: Family | Model, unit: Unit, length: int | None = None) -> Self:
         length = None if length is None else valid_count(length, unit)
         if unit == "steps":
-            if not isinstance(source, Family):
-                own_criterion(source)
-                source = compiled_for(source, Criterion(average=True))
-            return cls(unit, length, source)
+            if (length or 0) > MOST_STEPS:
+                raise ModelError(f"{length:,} steps are too many: the limit is {MOST_STEPS:,}")
+            return cls(unit, length, _endless(source))
         if not isinstance(source, Family):
             raise ModelError(f"learning over episodes needs a Family of models, not {source!r}")
         if source.horizon is None:
@@ -71,3 +72,16 @@ class Task:
         if build not in self._built:
             self._built[build] = build(self)
         return cast(Built, self._built[build])
+
+
+def _endless(source: Family | Model) -> Family | Tabular:
+    """With tables that no horizon has cut short."""
+    if not isinstance(source, Family):
+        own_criterion(source)
+        return compiled_for(source, Criterion(average=True))
+    if not any(model.is_cut or model.unpaid for model in source.models):
+        return source
+    whole = [compiled_for(model, Criterion(average=True)) for model in source.candidates]
+    family = copy.copy(source)
+    family.models = Family(whole, observe_rewards=False).models
+    return family

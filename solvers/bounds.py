@@ -30,7 +30,9 @@ class Envelope:
     vectors: Floats  # [vector, state]
 
     def at(self, belief: Floats, layer: int) -> float:
-        return float((self.vectors[self.first[layer] : self.first[layer + 1]] @ belief).max())
+        held = belief > 0  # a vector may be infinite elsewhere
+        vectors = self.vectors[self.first[layer] : self.first[layer + 1], held]
+        return float((vectors @ belief[held]).max())
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -1,21 +1,19 @@
 """What a solver is asked: a model, a criterion, an accuracy and a time to stop."""
 
 import math
-import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from time import perf_counter
 
 import numpy as np
 
 from beliefkit.framework.arrays import Floats
 from beliefkit.framework.criterion import Criterion
-from beliefkit.framework.kernels import Alarm
 from beliefkit.framework.policies.states import RandomisedPolicy, StatePolicy
 from beliefkit.framework.policies.vectors import VectorPolicy
 from beliefkit.framework.tabular import Tabular
 from beliefkit.solvers.bounds import Bounds
+from beliefkit.solvers.clock import Clock
 from beliefkit.solvers.solution import Solution
 
 EXACT = 1e-7
@@ -28,49 +26,6 @@ class AtMost:
 
     cost: Callable[..., float]
     limit: float
-
-
-class Clock:
-    """Time left for a piece of work. `stop()` ends it early, from any thread or signal handler."""
-
-    def __init__(self, seconds: float = math.inf) -> None:
-        self.began = perf_counter()
-        self.deadline = self.began + seconds
-        self._alarm: Alarm = np.zeros(1, np.uint8)
-        self._timer: threading.Timer | None = None
-        self._shares: list[Clock] = []
-
-    def elapsed(self) -> float:
-        return perf_counter() - self.began
-
-    def remaining(self) -> float:
-        return max(0.0, self.deadline - perf_counter())
-
-    def expired(self) -> bool:
-        return perf_counter() >= self.deadline
-
-    def share(self, seconds: float) -> "Clock":
-        """A clock for one part of the work, which never outlasts this one."""
-        self._shares.append(Clock(min(seconds, self.remaining())))
-        return self._shares[-1]
-
-    def alarm(self) -> Alarm:
-        """For a long kernel to poll with `has_rung`."""
-        if self.expired():
-            self._alarm[0] = 1
-        elif self._timer is None and self.remaining() < threading.TIMEOUT_MAX:
-            self._timer = threading.Timer(self.remaining(), self.stop)
-            self._timer.daemon = True
-            self._timer.start()
-        return self._alarm
-
-    def stop(self) -> None:
-        self.deadline = -math.inf
-        self._alarm[0] = 1
-        if self._timer is not None:
-            self._timer.cancel()
-        for share in self._shares:
-            share.stop()
 
 
 @dataclass(frozen=True, eq=False)

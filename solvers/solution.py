@@ -1,6 +1,7 @@
 """What a solver gives back."""
 
-from dataclasses import dataclass
+import warnings
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from beliefkit.framework.arrays import Floats
 from beliefkit.framework.belief import belief_vector
 from beliefkit.framework.criterion import Criterion
-from beliefkit.framework.errors import ModelError
+from beliefkit.framework.errors import ApproximationWarning, ModelError
 from beliefkit.framework.policies.states import RandomisedPolicy, StatePolicy
 from beliefkit.framework.policies.vectors import VectorPolicy
 from beliefkit.framework.report import Report
@@ -31,6 +32,11 @@ class Solution:
     history: Floats  # [report, (seconds, lower, upper)]
     bias: Floats | None = None  # [state], for average reward
     own_criterion: Criterion | None = None  # the model's, before `solve` overrode it
+
+    def __post_init__(self) -> None:
+        if isinstance(self.policy, VectorPolicy) and self.converged and self.method != "exact":
+            watch = _GapWatch(self.model, self.bounds, self.tolerance)
+            object.__setattr__(self, "policy", replace(self.policy, watch=watch))
 
     @property
     def value(self) -> float:
@@ -74,7 +80,7 @@ class Solution:
             return (float(belief @ self.model.final_reward),) * 2
         layer = self.criterion.layer(stage)
         self.policy.require_explored(belief, layer)
-        if layer == 0 and (np.abs(belief - self.model.start) <= 1e-15 * self.model.start).all():
+        if _is_start(self.model, belief, layer):
             return self.lower, self.upper
         return self.bounds.at(belief, layer)
 
@@ -94,3 +100,31 @@ class Solution:
         names = ("model", "criterion", "method", "lower", "upper", "converged")
         facts = (self.model.name, str(self.criterion), self.method)
         return Report(names, [(*facts, self.lower, self.upper, self.converged)])._repr_html_()
+
+
+@dataclass(eq=False)
+class _GapWatch:
+    """Bounds that met at the start need not meet elsewhere. The first such advice says so."""
+
+    model: Tabular
+    bounds: Bounds
+    tolerance: float
+    has_warned: bool = False
+
+    def __call__(self, belief: Floats, layer: int) -> None:
+        if self.has_warned or _is_start(self.model, belief, layer):
+            return
+        lower, upper = self.bounds.at(belief, layer)
+        if upper - lower > self.tolerance:
+            warnings.warn(
+                f"{self.model.name} was solved from its start, so advice at other beliefs may not "
+                f"be the best: here it earns at least {lower:.6g}, and the optimum is at most "
+                f"{upper:.6g}. To plan from a belief, call bk.solve(belief.remaining())",
+                ApproximationWarning,
+                stacklevel=5,
+            )
+            self.has_warned = True
+
+
+def _is_start(model: Tabular, belief: Floats, layer: int) -> bool:
+    return layer == 0 and bool((np.abs(belief - model.start) <= 1e-15 * model.start).all())

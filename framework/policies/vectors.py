@@ -1,6 +1,7 @@
 """Policies for a hidden state, made of alpha vectors."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -28,6 +29,8 @@ class VectorPolicy(TabularPolicy):
     first_node: Indices  # [layer + 1]
     alpha_vectors: Floats  # [node, state]
     action: Indices  # [node]
+    # Told of each belief and layer that the user brings, where the solver may never have looked.
+    watch: Callable[[Floats, int], None] | None = field(default=None, kw_only=True)
 
     def best_node(self, belief: Floats, layer: int) -> int:
         self.require_explored(belief, layer)
@@ -42,6 +45,12 @@ class VectorPolicy(TabularPolicy):
             best = tied[self.action[first + tied].argmin()]
         return int(first + best)
 
+    def entry_node(self, belief: Floats, layer: int) -> int:
+        node = self.best_node(belief, layer)
+        if self.watch is not None:
+            self.watch(belief, layer)
+        return node
+
     @cached_property
     def start_node(self) -> int:
         return self.best_node(self.model.start, 0)
@@ -50,7 +59,7 @@ class VectorPolicy(TabularPolicy):
         return BeliefRun(self, belief, stage)
 
     def decide(self, where: Any, stage: int | None = None) -> Any:
-        node = self.best_node(belief_vector(self.model, where), self.criterion.layer(stage))
+        node = self.entry_node(belief_vector(self.model, where), self.criterion.layer(stage))
         return self.model.actions[self.action[node]]
 
     def _cells(self) -> int:
@@ -109,7 +118,7 @@ class BeliefRun:
         self._edges = policy.successor if isinstance(policy, GraphPolicy) else None
         self._known = model.start if belief is None else belief_vector(model, belief)
         usual = belief is None and self._stage == 0
-        self._node = policy.start_node if usual else policy.best_node(self._known, self._stage)
+        self._node = policy.start_node if usual else policy.entry_node(self._known, self._stage)
         self._unfiltered: list[int] = []  # action, observation, action, ... since `_known`
         self._waiting = False  # for the outcome of an action
 
@@ -155,7 +164,7 @@ class BeliefRun:
         return known
 
     def _rejoin(self, belief: Floats, layer: int) -> None:
-        self._node, self._known = self._policy.best_node(belief, layer), belief
+        self._node, self._known = self._policy.entry_node(belief, layer), belief
 
     def _filtered(self, belief: Floats, action: int, seen: int, stage: int) -> Floats:
         return filtered(self._policy.model, belief, action, seen, stage)

@@ -381,6 +381,36 @@ def test_a_horizon_and_a_discount_are_ignored():
         assert np.array_equal(*(bk.experiment(s, "dts", steps=500).regret for s in sources))
 
 
+class Ladder(bk.MDP[int, bool]):
+    slip: float = 0.5
+    horizon: int | None = 2
+
+    def initial(self):
+        return 0
+
+    def transition(self, state, action):
+        climbs = bk.Bernoulli(self.slip if action else 1 - self.slip)
+        return climbs.map(lambda up: min(state + 1, 6) if up else 0)
+
+    def reward(self, state, action):
+        return state
+
+
+def test_a_family_is_explored_beyond_its_horizon(tmp_path):
+    cut, whole = (bk.Family.over(Ladder(horizon=h), slip=[0.2, 0.7]) for h in (2, None))
+    assert np.array_equal(*(bk.experiment(f, "dts", steps=500).regret for f in (cut, whole)))
+    agent = bk.learner("dts", cut)
+    agent.update(5, True, 5, 6)
+    bk.save(agent, tmp_path / "agent")
+    assert bk.load(tmp_path / "agent", cut).posterior == pytest.approx([2 / 9, 7 / 9])
+
+
+@pytest.mark.parametrize("steps", [10**17, 10**19])
+def test_too_many_steps_are_refused(steps):
+    with pytest.raises(bk.ModelError, match="too many"):
+        bk.experiment(RiverSwim(), "tsde", steps=steps)
+
+
 class Ageing(RiverSwim):
     horizon: int | None = 3
 

@@ -7,7 +7,7 @@ import beliefkit as bk
 from beliefkit.framework.errors import ApproximationWarning
 from beliefkit.learners.episodic import solutions
 from beliefkit.models import Tiger
-from beliefkit.solvers import problem
+from beliefkit.solvers import clock
 
 
 def noisy_family():
@@ -31,7 +31,7 @@ def test_approximate_policies_are_flagged_and_do_not_depend_on_the_clock(monkeyp
     with pytest.warns(ApproximationWarning, match="optimum is at most"):
         values = bk.View.of(family, family.prior).values
     hours = iter(range(0, 10**12, 3600))
-    monkeypatch.setattr(problem, "perf_counter", lambda: next(hours))
+    monkeypatch.setattr(clock, "perf_counter", lambda: next(hours))
     with pytest.warns(ApproximationWarning):
         assert (bk.View.of(family, family.prior).values == values).all()
     with pytest.warns(ApproximationWarning):

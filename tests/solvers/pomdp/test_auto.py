@@ -32,3 +32,27 @@ def test_running_out_of_time_warns():
     with pytest.warns(bk.ApproximationWarning, match="have not met"):
         solution = bk.solve(Tiger(), time_limit=0)
     assert solution.lower <= 19.371368349 <= solution.upper
+
+
+def departing(solution):
+    run = solution.policy.start()
+    run.act()
+    run.act(solution.model.observations[0], taken="left")
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "ask",
+    [
+        lambda solution: solution.action([0.6, 0.4], stage=1),
+        lambda solution: solution.policy.start(stage=1),
+        departing,
+    ],
+)
+def test_advice_away_from_the_start_warns_once_unless_it_is_proved(ask):
+    ask(bk.solve(Tiger(), horizon=6, method="exact"))
+    searched = bk.solve(Tiger(), horizon=6, method="search")
+    assert searched.action([0.5, 0.5], stage=0) == searched.policy.start().act() == "listen"
+    with pytest.warns(bk.ApproximationWarning, match="may not be the best"):
+        ask(searched)
+    ask(searched)
