@@ -286,3 +286,20 @@ def test_totals_where_some_policies_never_end(seed, sign):
     assert bk.evaluate(model, solution.policy) >= solution.lower - 1e-9 > -math.inf
     assert solution.upper >= long_run.lower - 1e-6
     assert sign > 0 or solution.lower <= long_run.upper + 1e-9
+
+
+def test_a_total_gathered_over_ten_million_steps():
+    """Guess a coin that is tossed at each step, and seen rightly four times in five."""
+    end = 1e-7
+    toss = [(1 - end) / 2, (1 - end) / 2, end]
+    model = bk.TabularPOMDP(
+        transition=[[toss, toss, [0, 0, 1]]] * 2,
+        emission=[[[0.8, 0.2], [0.2, 0.8], [0.5, 0.5]]] * 2,
+        reward=end * np.eye(3, 2),
+        terminal=[False, False, True],
+        start=[0.5, 0.5, 0],
+    )
+    best = 0.5 + 0.3 * (1 - end)
+    solution = bk.solve(model, method="point-based", tolerance=0.25)
+    assert solution.converged
+    assert best - 1e-3 <= solution.lower <= best + 1e-7 <= solution.upper

@@ -47,3 +47,13 @@ def test_a_total_whose_end_is_sure_or_periodic(transition, reward, start, value)
     blank = np.ones((1, len(start), 1))
     model = bk.TabularPOMDP([transition], np.c_[reward], emission=blank, start=start)
     assert bk.solve(model, method="blind").value == pytest.approx(value)
+
+
+@pytest.mark.filterwarnings("ignore::beliefkit.ApproximationWarning")
+@pytest.mark.parametrize("horizon", [1, 2, 7, 1000])
+@pytest.mark.parametrize("method", ["auto", "exact", "search", "point-based", "qmdp", "blind"])
+def test_with_no_time_the_bounds_are_the_extreme_rewards(method, horizon):
+    solution = bk.solve(Tiger(), method=method, horizon=horizon, time_limit=0)
+    steps = (1 - 0.95**horizon) / (1 - 0.95)
+    assert solution.lower == pytest.approx(-100 * steps)
+    assert solution.upper == pytest.approx(-1 + 10 * (steps - 1))
