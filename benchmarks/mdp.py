@@ -100,19 +100,20 @@ def peer_methods(peer, tolerance):
 
 def fastest(methods, timer):
     """Each later method runs in a child process, and is stopped once it cannot win."""
-    names = iter(methods)
-    best = next(names)
+    (best, first), *others = methods.items()
+    if not others:
+        return best
     began = time.perf_counter()
-    methods[best]()
-    patience, least = 1.2 * (time.perf_counter() - began), seconds(methods[best], timer, 1)
-    for name in names:
-        child = multiprocessing.get_context("fork").Process(target=methods[name])
+    least = seconds(first, timer, 1)
+    slowdown = 1.2 * (time.perf_counter() - began) / least  # with room for the cost of forking
+    for name, method in others:
+        child = multiprocessing.get_context("fork").Process(target=method)
         child.start()
-        child.join(patience + 0.2)
+        child.join(slowdown * least + 0.2)
         finished = child.exitcode == 0
         child.kill()
         child.join()
-        if finished and (taken := seconds(methods[name], timer, 1)) < least:
+        if finished and (taken := seconds(method, timer, 1)) < least:
             best, least = name, taken
     return best
 
@@ -126,13 +127,13 @@ def seconds(work, timer, repeats=3):
     return min(times)
 
 
-def megabytes(work):
-    """numpy and numba report to tracemalloc; SuperLU does not, on either side."""
+def traced(work):
+    """The result, and the peak in MB. numpy and numba report to tracemalloc; SuperLU does not."""
     tracemalloc.start()
-    work()
+    result = work()
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    return peak / 1e6
+    return result, peak / 1e6
 
 
 def our_seconds(solve, timer):
@@ -143,17 +144,16 @@ def our_seconds(solve, timer):
 
 
 def compare(name, criterion, solve, methods, tolerance, timer):
-    solution, method = solve(), next(iter(methods))
-    if len(methods) > 1:
-        method = fastest(methods, timer)
-    difference = np.abs(methods[method]() - solution.bounds.lower[0]).max()
+    method = fastest(methods, timer)
+    theirs, (single, every) = seconds(methods[method], timer), our_seconds(solve, timer)
+    (values, their_memory), (solution, memory) = traced(methods[method]), traced(solve)
+    difference = np.abs(values - solution.bounds.lower[0]).max()
     if not solution.converged or difference > 2 * tolerance:
         raise SystemExit(f"{name}, {criterion}: the answers differ by {difference}")
-    theirs, (single, every) = seconds(methods[method], timer), our_seconds(solve, timer)
     print(
         f"| {name} | {criterion} | {theirs:.3f} ({method}) | {single:.3f} | {every:.3f} "
         f"| {theirs / single:.1f} | {theirs / every:.1f} "
-        f"| {megabytes(methods[method]):.0f} | {megabytes(solve):.0f} |",
+        f"| {their_memory:.0f} | {memory:.0f} |",
         flush=True,
     )
     return theirs / single, theirs / every
@@ -172,11 +172,19 @@ def measure(name, options, timer):
     discounted, methods = partial(solve, discount=discount), peer_methods(peer, tolerance)
     ratios.append(compare(name, f"discount {discount}", discounted, methods, tolerance, timer))
     average = partial(solve, average=True)
-    if not average().converged:
+    (single, every), (solution, memory) = our_seconds(average, timer), traced(average)
+    if not solution.converged:
         raise SystemExit(f"{name}, average: the bounds have not met")
-    single, every = our_seconds(average, timer)
-    print(f"| {name} | average | | {single:.3f} | {every:.3f} | | | | {megabytes(average):.0f} |")
+    print(f"| {name} | average | | {single:.3f} | {every:.3f} | | | | {memory:.0f} |")
     return ratios
+
+
+def warm_up():
+    """Our kernels for large models are compiled or loaded outside the timings."""
+    for build in MODELS.values():
+        model = bk.TabularMDP(*build(25_000))
+        for keywords in ({"horizon": 2}, {"discount": 0.99}):
+            bk.solve(model, tolerance=1.0, **keywords)
 
 
 def tiny(timer):
@@ -206,6 +214,7 @@ def main():
     parser.add_argument("--cpu-time", action="store_true", help="for a busy machine, on one thread")
     options = parser.parse_args()
     timer = time.process_time if options.cpu_time else time.perf_counter
+    warm_up()
     small, threads = tiny(timer), os.environ.get("NUMBA_NUM_THREADS", os.cpu_count())
     print(
         f"| Model | Criterion | QuantEcon, s | Ours, 1 thread | Ours, {threads} threads "

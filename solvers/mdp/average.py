@@ -34,7 +34,7 @@ DAMPING = 0.75  # a step below 1 makes every chain aperiodic, and leaves the gai
 PATIENCE = 200  # sweeps in which the gap must halve
 SAME_GAIN = 1e-13  # relative
 MOST_RESTARTS = 3
-LEAKS = (1e-3, 1e-4, 1e-5, 1e-6, 1e-7)  # 1 - discount
+FIRST_LEAK, LAST_LEAK = 1e-3, 5e-8  # 1 - discount
 
 
 def solve_average(problem: Problem, begin: Callable[["Search"], bool]) -> Incumbent:
@@ -94,18 +94,28 @@ class Search:
         return self._by_slight_discount()
 
     def _by_slight_discount(self) -> bool:
-        """Poor policies can linger for aeons among transient states. A discount cuts that short."""
-        values, typical = np.zeros(len(self.pairs)), self.problem.typical_reward
-        for leak in LEAKS:
-            bellman = self.bellman.with_discount(1 - leak)
-            for lower, upper in brackets(bellman, values, Adaptive(), self.clock):
-                if leak * (upper[0] - lower[0]) < 1e-3 * typical or self.clock.expired():
+        """Poor policies can linger for aeons among transient states. A discount cuts that short.
+
+        Each round solves for what the bias still lacks, w, and leaves Th - h = leak * w.
+        """
+        bias, gain, span, leak = np.zeros(len(self.pairs)), 0.0, np.inf, FIRST_LEAK
+        typical = self.problem.typical_reward
+        while leak > LAST_LEAK:
+            bellman, advance = self.bellman.with_discount(1 - leak), Adaptive()
+            if span < np.inf:
+                bellman.change_rewards(advantages(bellman.choices, bias, 1.0) - gain)
+            for lower, upper in brackets(bellman, np.zeros(len(bias)), advance, self.clock):
+                enough = min(0.1 * np.ptp(lower), 1e-3 * typical / leak)
+                if upper[0] - lower[0] < enough or self.clock.expired():
                     break
-            if self._bracket(lower - lower.max())[1]:
+            bias = bias + (1 - leak) * (lower - lower.max())
+            change, done = self._bracket(bias)
+            if done:
                 return True
-            if leak * np.ptp(lower) < typical:
-                break
-            values = lower + 9 * lower.max()  # the gain counts ten times as much at the next leak
+            gain, span, before = float(change.max()), np.ptp(change), span
+            if advance.banded and span < typical:
+                break  # exact evaluations cost no more, and finish sooner
+            leak /= 1 if span < before / 10 else 10
         self.pairs = bellman.pairs
         return False
 

@@ -68,7 +68,7 @@ class Bellman:
 
     def backup_into(self, out: Floats, choice: Indices, values: Floats, margin: float) -> None:
         """Write the new values, and the first best action of each state."""
-        shift = _movement(values, self._previous)
+        shift = movement(values, self._previous)
         self._previous, discount = values, self.discount
         if shift == 0 and not values.any():
             discount = 0.0  # so that no row need be read
@@ -210,7 +210,7 @@ def _hold(choices: Choices, pair: int, state: int, held: Held) -> None:
 
 
 @kernel(fastmath=True, _nrt=False)
-def _movement(values: Floats, previous: Floats) -> float:
+def movement(values: Floats, previous: Floats) -> float:
     """How far any action can have gained on another since `previous`."""
     least = most = values[0] - previous[0]
     largest = 0.0

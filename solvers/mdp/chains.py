@@ -6,6 +6,7 @@ import numpy as np
 
 from beliefkit.framework.arrays import Flags, Floats, Indices, Rows
 from beliefkit.framework.criterion import Criterion
+from beliefkit.framework.errors import ModelError
 from beliefkit.solvers.mdp.bellman import multiply
 from beliefkit.solvers.mdp.graphs import closed_classes, distances
 from beliefkit.solvers.mdp.linear import Equations, moves_among
@@ -26,7 +27,11 @@ def chain_values(transition: Rows, reward: Floats, criterion: Criterion) -> Floa
     chain = Chain(transition, np.arange(len(reward), dtype=np.int32), Clock())
     if criterion.kind == "discounted":
         return chain.discounted(criterion.discount).solve(reward)
-    return chain.gain(reward) if criterion.average else chain.total(reward)
+    if criterion.average:
+        return chain.gain(reward)
+    totals = chain.total(reward)
+    chain.require_precise_total()
+    return totals
 
 
 class Chain:
@@ -35,8 +40,8 @@ class Chain:
     def __init__(self, transition: Rows, rows: Indices, clock: Clock) -> None:
         self._transition, self._rows, self._clock = transition, rows, clock
 
-    def discounted(self, discount: float) -> Equations:
-        return Equations(*self._moves(discount), self._clock)
+    def discounted(self, discount: float, rank: Floats | None = None) -> Equations:
+        return Equations(*self._moves(discount), self._clock, rank)
 
     def gain(self, reward: Floats) -> Floats:
         return self._spread(self._class_gains(reward))
@@ -68,6 +73,13 @@ class Chain:
                     values[reaching] += limit
         return values
 
+    def require_precise_total(self) -> None:
+        if not self.is_precise:
+            raise ModelError(
+                "the total reward cannot be computed: the process takes some 1e14 steps or more "
+                "to end, among too many states to solve exactly; give a horizon or a discount"
+            )
+
     def frequencies(self, start: Floats) -> tuple[Floats, Floats]:
         """The long-run share of time in each state, and the visits to each transient one."""
         backward = self.moves.matrix(len(start)).T
@@ -79,6 +91,11 @@ class Chain:
         share += self._cycles.others.visits(backward @ share)
         weight = mass / np.bincount(self.label[self.recurrent], share[self.recurrent])
         return share * weight[self.label], passing
+
+    @property
+    def is_precise(self) -> bool:
+        """Whether the totals worked out so far are exact up to rounding."""
+        return not len(self.transient.states) or self.transient.equations.is_precise
 
     @cached_property
     def moves(self) -> Rows:

@@ -6,12 +6,14 @@ Tv + discount / (1 - discount) * (the least, and the most, of Tv - v) (MacQueen 
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
+from itertools import starmap
 from typing import TypeAlias
 
 import numpy as np
 
 from beliefkit.framework.arrays import Floats, Indices
-from beliefkit.solvers.mdp.bellman import Bellman, Choices
+from beliefkit.solvers.mdp.bellman import Bellman, Choices, movement
 from beliefkit.solvers.mdp.chains import Chain
 from beliefkit.solvers.mdp.improvement import advantages, look_ahead
 from beliefkit.solvers.mdp.incumbent import Incumbent
@@ -32,15 +34,18 @@ FAST_ROUNDS = 12
 def solve_discounted(problem: Problem, advance: Advance, guess: Indices | None = None) -> Incumbent:
     incumbent, clock = Incumbent(problem), problem.clock
     bellman = Bellman(Choices.of(problem.model.table()), problem.criterion.discount)
-    values = np.zeros(len(problem.model.states))
+    with suppress(OutOfTime):
+        # No name holds on to a bracket while the next is made.
+        found = brackets(bellman, _first_values(bellman, guess, clock), advance, clock)
+        any(starmap(partial(incumbent.offer, bellman.pairs), found))
+    return incumbent
+
+
+def _first_values(bellman: Bellman, guess: Indices | None, clock: Clock) -> Floats:
     with suppress(OutOfTime):
         if guess is not None:
-            values = _equations(bellman, guess, clock).solve(bellman.choices.reward[guess])
-    with suppress(OutOfTime):
-        for lower, upper in brackets(bellman, values, advance, clock):
-            if incumbent.offer(bellman.pairs, lower, upper):
-                break
-    return incumbent
+            return _equations(bellman, guess, clock).solve(bellman.choices.reward[guess])
+    return np.zeros(len(bellman.pairs))
 
 
 def brackets(
@@ -90,20 +95,30 @@ class Adaptive:
     """Plain sweeps while the chain mixes fast; then ever finer linear solves, and looking ahead."""
 
     def __init__(self) -> None:
-        self._fast_rounds, self._reduction = FAST_ROUNDS, 0.2
+        self._fast_rounds, self._reduction = FAST_ROUNDS, 0.6
+        self._span_to_beat, self.banded = np.inf, False
 
     def __call__(self, bellman: Bellman, values: Floats, change: Floats, clock: Clock) -> Floats:
         if len(values) <= SMALL:
             return by_evaluation(bellman, values, change, clock)
+        span = float(np.ptp(change))
         if self._fast_rounds:
-            values, fast = sweep_while_fast(bellman, values, float(np.ptp(change)), clock)
+            values, fast = sweep_while_fast(bellman, values, span, clock)
             self._fast_rounds = self._fast_rounds - 1 if fast else 0
             return values
         self._reduction = max(0.7 * self._reduction, 1e-10)
-        equations = _equations(bellman, bellman.pairs, clock)
-        values = values - change + equations.estimate(change, self._reduction)
-        if not equations.is_narrow or bellman.shared is None:
+        chain = Chain(bellman.choices.transition, bellman.pairs, clock)
+        equations = chain.discounted(bellman.discount, rank=values)  # good policies climb
+        if self.banded:
+            equations.find_band()
+        values = equations.estimate(change, self._reduction) - change + values
+        self.banded = equations.is_eliminated
+        # Looking ahead raises values unevenly, which can hide all but one of the switches that
+        # policy iteration would make. So after a round without headway, it sits one out.
+        stalled, self._span_to_beat = span > self._span_to_beat, np.inf
+        if not stalled and (not self.banded or bellman.shared is None):
             look_ahead(bellman.choices, values, bellman.discount, 0.0, bellman.pairs.copy(), clock)
+            self._span_to_beat = 0.9 * span
         return values
 
 
@@ -114,7 +129,7 @@ def sweep_while_fast(
     pace = span / FAST_MIXING**2
     while not clock.expired():
         values, before = bellman.follow(values), values
-        reached, pace = np.ptp(values - before), pace * FAST_MIXING
+        reached, pace = movement(values, before), pace * FAST_MIXING
         if reached <= span / 30 or reached > pace:
             return values, bool(reached <= pace)
     raise OutOfTime

@@ -51,9 +51,10 @@ class Incumbent:
         return float((self._weights * values[self._starts]).sum())
 
     def _meets(self, lower: Floats) -> bool:
-        problem, finite = self.problem, np.where(np.isfinite(lower), lower, 0.0)
+        problem = self.problem
         accepted: Floats | float | None = problem.tolerance
         if accepted is None:
+            finite = np.where(np.isfinite(lower), lower, 0.0)
             near_zero = math.sqrt(problem.relative_tolerance) * problem.typical_reward
             accepted = problem.relative_tolerance * np.maximum(np.abs(finite), near_zero)
         return bool((self.upper <= lower + accepted).all())

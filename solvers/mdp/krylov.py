@@ -1,7 +1,7 @@
-"""BiCGSTAB (van der Vorst 1992), preconditioned by symmetric Gauss-Seidel.
+"""BiCGSTAB (van der Vorst 1992), preconditioned by a relaxed incomplete factorisation.
 
-Scaled to a unit diagonal, the matrix is I - L - U. The iteration runs on
-(I - L)⁻¹ (I - L - U) (I - U)⁻¹, which costs one pass over the entries (Eisenstat 1981).
+Scaled by the pivots, the matrix is D - L - U. The iteration runs on
+(I - L)⁻¹ (D - L - U) (I - U)⁻¹, which costs one pass over the entries (Eisenstat 1981).
 """
 
 import math
@@ -11,25 +11,32 @@ import numpy as np
 
 from beliefkit.framework.arrays import Floats, Indices, Rows
 from beliefkit.framework.kernels import kernel
+from beliefkit.solvers.mdp.prefetch import prefetch_rows
 from beliefkit.solvers.mdp.timing import OutOfTime
 from beliefkit.solvers.problem import Clock
+
+RELAXATION = 0.9  # the share of the fill that goes to the pivots (Axelsson and Lindskog 1986)
 
 
 class Splitting(NamedTuple):
     rows: Rows  # L + U
     first_above: Indices  # [row]: its first entry in U
-    diagonal: Floats  # [row]: what it was divided by
+    order: Indices  # [row]: its state
+    pivot: Floats  # [row]: what it was divided by
+    diagonal: Floats  # [row]: D
 
 
 def bicgstab(splitting: Splitting, right: Floats, reduction: float, clock: Clock) -> Floats | None:
     """A solution with the residual multiplied by `reduction`, or None if the method stalls."""
-    residual = right / splitting.diagonal
+    residual = right[splitting.order] / splitting.pivot
     _solve_lower(splitting, residual)
     scale = float(np.abs(residual).max())
     result = np.zeros(len(right))
     if scale == 0:
         return result
     residual /= scale
+    # A state that hardly ever moves is magnified by its pivot, and would hide all the others.
+    reduction = max(reduction * min(1.0, 100 * float(np.abs(right).max()) / scale), 1e-12)
     direction, work = residual.copy(), np.empty((3, len(right)))
     # A random shadow keeps a sparse right side from breaking the recurrence down.
     shadow = np.random.default_rng(0).random(len(right))
@@ -42,28 +49,47 @@ def bicgstab(splitting: Splitting, right: Floats, reduction: float, clock: Clock
         size = _step(splitting, shadow, result, residual, direction, work, reduction)
         if size <= reduction:
             _solve_upper(splitting, result)
-            return result * scale
+            residual[splitting.order] = np.multiply(result, scale, out=result)
+            return residual
         mark, patience = (size / 10, allowance) if size < mark else (mark, patience - 1)
     return None
 
 
 @kernel
-def split(moves: Rows, leak: Floats) -> Splitting:
-    first, column, weight = moves
-    scaled, first_above, diagonal = np.empty(len(weight)), first[:-1].copy(), leak.copy()
-    for row in range(len(leak)):
+def split(moves: Rows, leak: Floats, order: Indices) -> Splitting:
+    count, entries = len(leak), len(moves.column)
+    first, first_above = np.zeros(count + 1, np.int32), np.empty(count, np.int32)
+    column, weight = np.empty(entries, np.int32), np.empty(entries)
+    pivot, diagonal, rising = np.empty(count), np.empty(count), np.zeros(count)
+    row_of = np.empty(count, np.int32)
+    for row in range(count):
+        row_of[order[row]] = row
+    for row in range(count):
+        prefetch_rows(moves, order, row)
+        state = order[row]
+        first[row + 1] = first[row] + moves.first[state + 1] - moves.first[state]
+        front, back = first[row], first[row + 1]
+        total, above, fill = leak[state], 0.0, 0.0
+        for entry in range(np.uint64(moves.first[state]), np.uint64(moves.first[state + 1])):
+            other, chance = row_of[np.uint32(moves.column[entry])], moves.weight[entry]
+            is_below = other < row
+            front, back = front + is_below, back - (not is_below)
+            slot = np.uint32(front - 1 if is_below else back)
+            column[slot], weight[slot] = other, chance
+            total += chance
+            above += 0.0 if is_below else chance
+            fill += chance * rising[np.uint32(other)]
+        first_above[row], pivot[row] = front, total - RELAXATION * fill
+        inverse = 1 / pivot[row]
+        diagonal[row], rising[row] = total * inverse, above * inverse
         for entry in range(np.uint64(first[row]), np.uint64(first[row + 1])):
-            diagonal[row] += weight[entry]
-            first_above[row] += column[entry] < row
-        inverse = 1 / diagonal[row]
-        for entry in range(np.uint64(first[row]), np.uint64(first[row + 1])):
-            scaled[entry] = weight[entry] * inverse
-    return Splitting(Rows(first, column, scaled), first_above, diagonal)
+            weight[entry] *= inverse
+    return Splitting(Rows(first, column, weight), first_above, order, pivot, diagonal)
 
 
 @kernel(fastmath={"contract"})
 def _solve_lower(splitting: Splitting, vector: Floats) -> None:
-    (first, column, weight), first_above, _ = splitting
+    (first, column, weight), first_above = splitting.rows, splitting.first_above
     for row in range(len(vector)):
         total = vector[row]
         for entry in range(np.uint64(first[row]), np.uint64(first_above[row])):
@@ -73,12 +99,11 @@ def _solve_lower(splitting: Splitting, vector: Floats) -> None:
 
 @kernel(fastmath={"contract"})
 def _solve_upper(splitting: Splitting, vector: Floats) -> None:
-    (first, column, weight), first_above, _ = splitting
+    (first, column, weight), first_above = splitting.rows, splitting.first_above
     for row in range(len(vector) - 1, -1, -1):
         total = vector[row]
-        # The nearest column comes last, since its value is the one still being computed.
-        for entry in range(first[row + 1] - 1, first_above[row] - 1, -1):
-            total += weight[np.uint64(entry)] * vector[np.uint32(column[np.uint64(entry)])]
+        for entry in range(np.uint64(first_above[row]), np.uint64(first[row + 1])):
+            total += weight[entry] * vector[np.uint32(column[entry])]
         vector[row] = total if abs(total) > 1e-150 else 0.0
 
 
@@ -87,8 +112,9 @@ def _apply(splitting: Splitting, vector: Floats, out: Floats, work: Floats) -> N
     for i in range(len(vector)):
         work[i] = vector[i]
     _solve_upper(splitting, work)
+    diagonal = splitting.diagonal
     for i in range(len(vector)):
-        out[i] = vector[i] - work[i]
+        out[i] = vector[i] + (diagonal[i] - 2) * work[i]
     _solve_lower(splitting, out)
     for i in range(len(vector)):
         out[i] += work[i]

@@ -102,7 +102,7 @@ class Ending:
         require_representable(values)
         while True:
             surplus = advantages(self.choices, values, 1.0)
-            if self._offer(pairs, values, self._ceiling(values, surplus)):
+            if chain.is_precise and self._offer(pairs, values, self._ceiling(values, surplus)):
                 return
             better = self._improved(chain, pairs, values, surplus, look_ahead)
             if np.array_equal(better, pairs):
@@ -111,6 +111,7 @@ class Ending:
             if (raised - values <= 8 * TIE * np.abs(values) + 8 * self.margin).all():
                 break
             pairs, values = better, raised
+        chain.require_precise_total()
         self._refuse_swinging(values, surplus)
         self._offer(pairs, values, values)
 

@@ -4,6 +4,8 @@ from scipy import sparse
 
 from beliefkit.framework.arrays import Rows
 from beliefkit.framework.criterion import Criterion
+from beliefkit.framework.errors import ModelError
+from beliefkit.solvers.mdp import linear
 from beliefkit.solvers.mdp.chains import Chain, chain_values
 from beliefkit.solvers.problem import Clock
 
@@ -105,3 +107,23 @@ def test_drift_so_long_that_the_chance_of_returning_underflows(flip):
     matrix, cost = walk(len(up), up), -1.0 * (up > 0)
     total = chain_values(Rows.of(matrix[::flip, ::flip]), cost[::flip], TOTAL)[::flip]
     assert (total[3:] == -np.inf).all()
+
+
+@pytest.mark.parametrize(("length", "width"), [(1000, 1), (120, 60)])
+def test_an_astronomically_long_climb_in_any_order(length, width):
+    up, steps = 0.5 - 20 / length / (1 + (width > 1)), [0.0]
+    for _ in range(length):
+        steps.append((1 + (1 - up) * steps[-1]) / up)  # to gain one more level
+    climb = walk(length + 1, up).tolil()
+    climb[length] = np.eye(1, length + 1, length)
+    matrix = sparse.kron(climb, (sparse.eye_array(width) + walk(width, 0.5)) / 2, "csr")
+    level = np.repeat(np.arange(length + 1), width)
+    rows, cost, level = shuffled(matrix, -1.0 * (level < length), level)
+    np.testing.assert_allclose(chain_values(rows, cost, TOTAL)[level == 0], -sum(steps), rtol=1e-10)
+
+
+def test_a_total_that_cannot_be_solved_precisely_is_refused(monkeypatch):
+    monkeypatch.setattr(linear, "MOST_WORK", 0)
+    matrix = sparse.kron(walk(150, np.r_[np.full(149, 0.3), 1]), walk(80, 0.5), "csr")
+    with pytest.raises(ModelError, match="cannot be computed"):
+        chain_values(Rows.of(matrix), -1.0 * (np.arange(150 * 80) < 149 * 80), TOTAL)

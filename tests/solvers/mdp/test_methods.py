@@ -310,3 +310,16 @@ def test_average_reward_of_a_long_reservoir(method, flip):
         return bk.solve(model, average=True, method=method).value
 
     assert gain(5000, method) == pytest.approx(gain(300, "lp"), rel=1e-7)
+
+
+def test_replacing_a_slowly_ageing_machine_with_a_discount_near_one():
+    states, price, leak = 2500, 600.0, 1e-9
+    age = np.arange(states)
+    keep = sparse_moves(np.c_[age, np.minimum(age + 1, states - 1)], [0.1, 0.9])
+    renew = sparse_moves(0 * age[:, None], 1.0)
+    model = bk.TabularMDP([keep, renew], np.c_[-age / states, np.full(states, -price)])
+    # A cycle spends 1 / 0.9 steps at each age below the one at which it renews.
+    gain = -np.min((np.cumsum(age) / states / 0.9 + price) / ((age + 1) / 0.9 + 1))
+    solution = bk.solve(model, discount=1 - leak)
+    assert solution.value * leak == pytest.approx(gain, rel=1e-5)
+    assert len(solution.history) < 100  # rounds, where one for each age is the trap
