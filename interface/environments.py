@@ -31,6 +31,7 @@ class Environment(gymnasium.Env[Any, Any]):
         self._random = np.zeros(1, np.uint64)
         self._state: int | None = None
         self._stage = 0
+        self._allowed: list[int] = []
 
     @property
     def _hidden(self) -> bool:
@@ -43,31 +44,30 @@ class Environment(gymnasium.Env[Any, Any]):
         self._random[0] = self.np_random.integers(2**63)
         self._state, self._stage = first_state(self._world.start, self._random, 0), 0
         seen = len(self._labels) - 1 if self._hidden else self._state
-        return seen, self._info(self._state, seen)
+        return seen, self._arrive(self._state, seen)
 
     def step(self, action: Any) -> tuple[int, float, bool, bool, dict[str, Any]]:
         model = self.model
         if self._state is None or self._stage == model.horizon:
             raise gymnasium.error.ResetNeeded("no episode is under way: call reset()")
-        if not isinstance(action, int | np.integer | np.ndarray) or action not in self.action_space:
+        taken = action.item() if isinstance(action, np.generic | np.ndarray) else action
+        if not isinstance(taken, int) or not 0 <= taken < len(model.actions):
             raise ModelError(f"the action must be 0 to {len(model.actions) - 1}, not {action!r}")
-        allowed = self._allowed(self._state)
-        taken = int(action if action in allowed else allowed[0])
+        taken = int(taken if taken in self._allowed else self._allowed[0])
         state, signal, reward = step(self._world, self._stage, self._state, taken, self._random, 0)
         self._state, self._stage = state, self._stage + 1
         if last := self._stage == model.horizon:
             reward += model.discount * float(model.final_reward[state])
         seen = signal if self._hidden else state
-        info = self._info(state, seen) | {"taken": model.actions[taken]}
+        info = self._arrive(state, seen) | {"taken": model.actions[taken]}
         return seen, reward, last or bool(model.terminal[state]), False, info
 
-    def _allowed(self, state: int) -> Any:
-        table = self.model.table(min(self._stage, len(self.model.tables) - 1))
-        return table.allowed(state)
-
-    def _info(self, state: int, seen: int) -> dict[str, Any]:
+    def _arrive(self, state: int, seen: int) -> dict[str, Any]:
+        """Note what is allowed in the new state, and give the `info`."""
+        allowed = self.model.table(min(self._stage, len(self.model.tables) - 1)).allowed(state)
+        self._allowed = allowed.tolist()
         mask = np.zeros(len(self.model.actions), np.int8)
-        mask[self._allowed(state)] = 1
+        mask.put(allowed, 1)
         return {"stage": self._stage, "label": self._labels[seen], "action_mask": mask}
 
 
