@@ -8,8 +8,8 @@ import numpy as np
 
 from beliefkit.framework.arrays import Floats, Indices
 from beliefkit.framework.kernels import kernel
+from beliefkit.solvers.clock import Clock
 from beliefkit.solvers.mdp.bellman import TIE, Choices
-from beliefkit.solvers.problem import Clock
 
 SWEPT_PAIRS_PER_STATE = 16
 

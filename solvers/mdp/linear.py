@@ -8,12 +8,12 @@ from scipy import sparse
 
 from beliefkit.framework.arrays import Floats, Indices, Rows
 from beliefkit.framework.kernels import kernel
+from beliefkit.solvers.clock import Clock
 from beliefkit.solvers.mdp.bellman import EPSILON
 from beliefkit.solvers.mdp.elimination import Envelope, eliminate, envelope_of, substitute
 from beliefkit.solvers.mdp.krylov import Splitting, bicgstab, split
 from beliefkit.solvers.mdp.prefetch import prefetch_rows
 from beliefkit.solvers.mdp.timing import within
-from beliefkit.solvers.problem import Clock
 
 REDUCTION = 1e-10  # of the residual, in each round of refinement
 REFINEMENTS = 8

@@ -5,8 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from beliefkit.framework.arrays import Floats
+from beliefkit.solvers.clock import Clock
 from beliefkit.solvers.mdp.lp import maximise
-from beliefkit.solvers.problem import Clock
+
+MAGNIFIED = 1024.0  # HiGHS takes a coefficient under 1e-9 for zero, and a limit's slack may be less
 
 
 class Mix(NamedTuple):
@@ -35,10 +37,10 @@ def _solve(values: Floats, excess: Floats, clock: Clock, *, elastic: bool) -> Mi
     def build(cvxpy: Any) -> tuple[Any, list[Any]]:
         amounts = cvxpy.Variable(len(values), nonneg=True)
         allowance = cvxpy.Variable() if elastic else 0.0
-        limits = (excess * unit) @ amounts <= allowance
+        limits = (MAGNIFIED * excess * unit) @ amounts <= MAGNIFIED * allowance
         return (values * unit) @ amounts - allowance, [unit @ amounts == 1, limits]
 
     if (solved := maximise(clock, build)) is None:
         return None
     weights = np.maximum(solved[0].variables()[0].value, 0.0) * unit
-    return Mix(weights / weights.sum(), np.maximum(solved[1].dual_value, 0.0))
+    return Mix(weights / weights.sum(), MAGNIFIED * np.maximum(solved[1].dual_value, 0.0))

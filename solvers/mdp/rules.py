@@ -4,10 +4,11 @@ import numpy as np
 
 from beliefkit.framework.arrays import Floats
 from beliefkit.framework.table import Table
+from beliefkit.solvers.clock import Clock
 from beliefkit.solvers.mdp.chains import Chain
 from beliefkit.solvers.mdp.graphs import any_pair, end_components, rule_transition
 from beliefkit.solvers.mdp.occupancy import Occupancy
-from beliefkit.solvers.problem import Clock, Problem
+from beliefkit.solvers.problem import Problem
 
 
 def rules_of(

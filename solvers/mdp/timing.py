@@ -6,7 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import TypeVar
 
-from beliefkit.solvers.problem import Clock
+from beliefkit.solvers.clock import Clock
 
 Result = TypeVar("Result")
 

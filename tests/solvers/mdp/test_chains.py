@@ -5,9 +5,9 @@ from scipy import sparse
 from beliefkit.framework.arrays import Rows
 from beliefkit.framework.criterion import Criterion
 from beliefkit.framework.errors import ModelError
+from beliefkit.solvers.clock import Clock
 from beliefkit.solvers.mdp import linear
 from beliefkit.solvers.mdp.chains import Chain, chain_values
-from beliefkit.solvers.problem import Clock
 
 AVERAGE, TOTAL = Criterion(average=True), Criterion()
 

@@ -147,3 +147,11 @@ def test_refusals(constraints, words):
     model = bk.TabularMDP([STAY, SWITCH], np.ones((2, 2)), discount=0.5)
     with pytest.raises(bk.ModelError, match=words):
         bk.solve(model, constraints=constraints)
+
+
+def test_the_last_sliver_of_a_limit_is_spent():
+    model = bk.TabularMDP([[[1.0]], [[1.0]]], [[1.0, 2.0]])
+    limit = bk.AtMost(lambda state, action: 1 + 1e-4 * action, 1 + 5e-10)
+    solution = bk.solve(model, horizon=1, constraints=[limit])
+    assert solution.converged
+    assert solution.value == pytest.approx(1 + 5e-6, rel=1e-9)
