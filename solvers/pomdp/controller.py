@@ -9,11 +9,12 @@ from beliefkit.framework.arrays import Flags, Floats, Indices
 from beliefkit.framework.kernels import Alarm, has_rung, inner_kernel, kernel, wide
 from beliefkit.solvers.pomdp.cells import Cells, whole_layers
 from beliefkit.solvers.pomdp.dynamics import Dynamics, value_range
-from beliefkit.solvers.pomdp.fixed_point import repeated, settle
+from beliefkit.solvers.pomdp.fixed_point import ROUNDING, repeated, settle
 from beliefkit.solvers.pomdp.informed import fine_accuracy
 from beliefkit.solvers.problem import Clock, Problem
 
 MOST_STEPS = 1000
+LONGEST_RUN = 0.1 / ROUNDING  # in expected steps; beyond it, rounding hides whole steps
 
 
 class Controller(NamedTuple):
@@ -103,20 +104,24 @@ class _Chain(NamedTuple):
 
 
 def _total_reward(chain: _Chain, accuracy: float) -> Floats:
-    """Minus infinity wherever the controller may go on paying or being paid for ever."""
+    """Minus infinity wherever the controller may go on paying or being paid for ever, or for
+    longer than can be counted."""
     reward, size = chain.dynamics.reward, chain.controller.vectors.size
     live = chain.paying(np.abs(np.sign(reward))).reaching(np.zeros(size, bool))
     free = chain.paying(np.zeros_like(reward))
     endless = free.reaching(~free.reaching(~live))
-    ending = live & ~endless
     # Every step of a run can lose the residual, so the expected number of steps is needed too.
     # It is counted in single passes, between which the pairs that have ended go back to 0.
     once = chain._replace(order=chain.order[: len(chain.controller.cell)])
-    countdown, doubt = once.paying(-np.ones_like(reward)).total(ending, 0.1)
-    values, fall = chain.total(ending, accuracy / max(1.0, -countdown.min()))
+    countdown, doubt = once.paying(-np.ones_like(reward)).total(live & ~endless, 0.1)
+    endless = endless | free.reaching(~(np.abs(countdown) < LONGEST_RUN))
+    steps = np.where(endless, 0, np.abs(countdown))
+    doubt += ROUNDING * steps.max()
+    values, fall = chain.total(live & ~endless, accuracy / max(1.0, steps.max()))
     if not (doubt < 1 and fall < np.inf):
         return np.full(size, -np.inf)
-    return np.where(endless, -np.inf, values + fall * countdown / (1 - doubt))
+    loss = (fall + ROUNDING * np.abs(values)) * steps / (1 - doubt)
+    return np.where(endless, -np.inf, values - loss)
 
 
 @kernel

@@ -80,17 +80,23 @@ class Bracket:
         return graph._replace(vectors=evaluated(self.dynamics, whole, graph, gap / 64, clock))
 
     def offer(self, graph: Controller, ceiling: Ceiling, gap: float) -> None:
-        """Keep whichever is better, or both if they are within `gap` at every belief."""
-        lower, upper = self.at_start(graph.vectors), self.at_start(*ceiling)
-        room, rivals = gap - ceiling.slack, _finite(graph.vectors)
-        if upper - lower <= gap and room > 0 and len(rivals):
-            self.closed = excess(ceiling.vectors, rivals, room, self.budget.clock.alarm()) <= room
-        best_lower, best_upper = self.bounds()
-        if self.closed or lower >= best_lower:
+        """Keep whichever is better, or a graph and this ceiling if they meet at every belief."""
+        met = next((g for g in (graph, self.graph) if self._meet(g, ceiling, gap)), None)
+        self.closed, (best_lower, best_upper) = met is not None, self.bounds()
+        if met is not None:
+            self.graph = met
+        elif self.at_start(graph.vectors) >= best_lower:
             self.graph = graph
-        if self.closed or upper <= best_upper:
+        if self.closed or self.at_start(*ceiling) <= best_upper:
             self.ceiling = ceiling
         self.problem.report(*self.bounds())
+
+    def _meet(self, graph: Controller, ceiling: Ceiling, gap: float) -> bool:
+        room, rivals = gap - ceiling.slack, _finite(graph.vectors)
+        near = self.at_start(*ceiling) - self.at_start(graph.vectors) <= gap
+        if not (near and room > 0 and len(rivals)):
+            return False
+        return excess(ceiling.vectors, rivals, room, self.budget.clock.alarm()) <= room
 
     def solution(self) -> Solution:
         problem, graph, ceiling = self.problem, self.graph, self.ceiling

@@ -57,3 +57,16 @@ def test_with_no_time_the_bounds_are_the_extreme_rewards(method, horizon):
     steps = (1 - 0.95**horizon) / (1 - 0.95)
     assert solution.lower == pytest.approx(-100 * steps)
     assert solution.upper == pytest.approx(-1 + 10 * (steps - 1))
+
+
+@pytest.mark.parametrize("end", [1e-12, 1e-17, 1e-30])
+@pytest.mark.parametrize(("stay", "back"), [(0.1, 0.2), (0.3, 0.6), (0.7, 0.9)])
+def test_an_end_as_rare_as_rounding_leaves_the_lower_bound_true(end, stay, back):
+    model = bk.TabularPOMDP(
+        transition=[[[stay, 1 - stay - end, end], [back, 1 - back, 0], [0, 0, 1]]],
+        emission=np.ones((1, 3, 1)),
+        reward=[[-1], [-2], [0]],
+        terminal=[False, False, True],
+        start=[1, 0, 0],
+    )
+    assert bk.solve(model, method="blind").lower <= -(1 + 2 * (1 - stay) / back) / end

@@ -240,3 +240,17 @@ def test_an_attempt_solves_or_gives_up(attempt):
 def test_search_within_a_number_of_beliefs():
     assert search_within(posed(tiger(horizon=6)), 5) is None
     assert search_within(posed(tiger(horizon=6)), 100).value == pytest.approx(4.428531315)
+
+
+def test_a_node_that_never_ends_elsewhere_leaves_the_bounds_finite():
+    """Each action ends the run from one state, and pays for ever in the other."""
+    model = bk.TabularPOMDP(
+        transition=np.eye(3)[[[2, 1, 2], [0, 2, 2]]],
+        emission=[np.eye(3)] * 2,
+        reward=[[-1, -1], [-1, -2], [0, 0]],
+        terminal=[False, False, True],
+        start=[1, 0, 0],
+    )
+    solution = bk.solve(model, method="exact")
+    assert (solution.lower, solution.upper) == pytest.approx((-1, -1))
+    assert solution.bounds_at([0, 1, 0]) == pytest.approx((-2, -2))
