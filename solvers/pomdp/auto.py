@@ -5,11 +5,12 @@ from dataclasses import replace
 
 from numba.core import event
 
+from beliefkit.solvers.clock import Clock
 from beliefkit.solvers.pomdp.answers import CRITERIA
 from beliefkit.solvers.pomdp.exact.method import try_exact
 from beliefkit.solvers.pomdp.exact.search import try_search
 from beliefkit.solvers.pomdp.point_based.method import point_based
-from beliefkit.solvers.problem import APPROXIMATE, Clock, Problem
+from beliefkit.solvers.problem import APPROXIMATE, Problem
 from beliefkit.solvers.registry import solver
 from beliefkit.solvers.solution import Solution
 

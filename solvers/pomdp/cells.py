@@ -11,8 +11,8 @@ import numpy as np
 from scipy import sparse
 
 from beliefkit.framework.arrays import Floats, Indices, Rows, starts
+from beliefkit.solvers.clock import Clock
 from beliefkit.solvers.pomdp.dynamics import Dynamics, branches
-from beliefkit.solvers.problem import Clock
 
 FEWEST_STATES_TO_DIVIDE = 300
 MOST_PASSES = 200

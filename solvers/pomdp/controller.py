@@ -7,11 +7,12 @@ from numpy.typing import NDArray
 
 from beliefkit.framework.arrays import Flags, Floats, Indices
 from beliefkit.framework.kernels import Alarm, has_rung, inner_kernel, kernel, wide
+from beliefkit.solvers.clock import Clock
 from beliefkit.solvers.pomdp.cells import Cells, whole_layers
 from beliefkit.solvers.pomdp.dynamics import Dynamics, value_range
 from beliefkit.solvers.pomdp.fixed_point import ROUNDING, repeated, settle
 from beliefkit.solvers.pomdp.informed import fine_accuracy
-from beliefkit.solvers.problem import Clock, Problem
+from beliefkit.solvers.problem import Problem
 
 MOST_STEPS = 1000
 LONGEST_RUN = 0.1 / ROUNDING  # in expected steps; beyond it, rounding hides whole steps

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from beliefkit.framework.arrays import Floats, Indices
-from beliefkit.solvers.problem import Clock
+from beliefkit.solvers.clock import Clock
 
 ROUNDING = 4e-15
 MEMORY = 8

@@ -14,6 +14,7 @@ from beliefkit.framework.errors import ModelError
 from beliefkit.framework.kernels import Alarm, has_rung, kernel
 from beliefkit.framework.labels import listing
 from beliefkit.solvers.bounds import StateBounds
+from beliefkit.solvers.clock import Clock
 from beliefkit.solvers.mdp.methods import auto as solve_mdp
 from beliefkit.solvers.pomdp.dynamics import (
     Dynamics,
@@ -23,7 +24,7 @@ from beliefkit.solvers.pomdp.dynamics import (
     value_range,
 )
 from beliefkit.solvers.pomdp.fixed_point import settle
-from beliefkit.solvers.problem import Clock, Problem
+from beliefkit.solvers.problem import Problem
 
 
 def fully_observed_values(problem: Problem, dynamics: Dynamics) -> Floats:

@@ -4,11 +4,12 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
+from beliefkit.solvers.clock import Clock
 from beliefkit.solvers.pomdp.answers import answer
 from beliefkit.solvers.pomdp.controller import blind_controller
 from beliefkit.solvers.pomdp.dynamics import dynamics_of
 from beliefkit.solvers.pomdp.informed import fast_informed_values
-from beliefkit.solvers.problem import Clock, Problem
+from beliefkit.solvers.problem import Problem
 from beliefkit.solvers.solution import Solution
 
 MOST_VALUES = 50_000_000  # in any one array, so 400 MB

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from beliefkit.framework.arrays import Floats
-from beliefkit.solvers.problem import Clock, Problem
+from beliefkit.solvers.clock import Clock
+from beliefkit.solvers.problem import Problem
 
 BONUSES = (10.0, 0.5, 0.01)  # as multiples of the typical reward
 MOST_SWEEPS = 2000

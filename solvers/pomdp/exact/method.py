@@ -1,9 +1,10 @@
 """`method="exact"`: alpha vectors that are right at every belief."""
 
+from beliefkit.solvers.clock import Clock
 from beliefkit.solvers.pomdp.exact.budget import Budget, within_limits
 from beliefkit.solvers.pomdp.exact.endless import solve_endless
 from beliefkit.solvers.pomdp.exact.finite import solve_finite
-from beliefkit.solvers.problem import Clock, Problem
+from beliefkit.solvers.problem import Problem
 from beliefkit.solvers.registry import solver
 from beliefkit.solvers.solution import Solution
 

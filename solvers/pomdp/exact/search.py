@@ -6,6 +6,7 @@ import numpy as np
 
 from beliefkit.framework.arrays import Floats, Indices, owners, starts
 from beliefkit.framework.kernels import kernel, wide
+from beliefkit.solvers.clock import Clock
 from beliefkit.solvers.pomdp.answers import answer
 from beliefkit.solvers.pomdp.cells import whole_layers
 from beliefkit.solvers.pomdp.controller import Controller, evaluated
@@ -28,7 +29,7 @@ from beliefkit.solvers.pomdp.exact.reachable import (
     node_of,
 )
 from beliefkit.solvers.pomdp.informed import fast_informed_values
-from beliefkit.solvers.problem import Clock, Problem
+from beliefkit.solvers.problem import Problem
 from beliefkit.solvers.registry import solver
 from beliefkit.solvers.solution import Solution
 

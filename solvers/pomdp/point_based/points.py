@@ -6,6 +6,7 @@ import numpy as np
 
 from beliefkit.framework.arrays import Floats, Indices, Rows, owners, starts
 from beliefkit.framework.kernels import in_parallel, thread_count
+from beliefkit.solvers.clock import Clock
 from beliefkit.solvers.pomdp.cells import Cells
 from beliefkit.solvers.pomdp.dynamics import (
     Dynamics,
@@ -19,7 +20,6 @@ from beliefkit.solvers.pomdp.point_based.interpolation import interpolate
 from beliefkit.solvers.pomdp.point_based.packing import Catalogue, catalogue
 from beliefkit.solvers.pomdp.point_based.piles import Pile, RowPile
 from beliefkit.solvers.pomdp.point_based.relaxation import Relaxation, sweep
-from beliefkit.solvers.problem import Clock
 
 MOST_BYTES = 300_000_000
 BATCH_ENTRIES = 4_000_000

@@ -3,10 +3,10 @@ import pytest
 from scipy.optimize import linprog
 
 from beliefkit.framework.arrays import Rows
+from beliefkit.solvers.clock import Clock
 from beliefkit.solvers.pomdp.cells import Cells
 from beliefkit.solvers.pomdp.point_based.interpolation import interpolate
 from beliefkit.solvers.pomdp.point_based.packing import catalogue
-from beliefkit.solvers.problem import Clock
 
 
 @pytest.mark.parametrize("seed", range(12))

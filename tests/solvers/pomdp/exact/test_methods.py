@@ -10,10 +10,11 @@ from references import DATA, corpus_file, reference
 import beliefkit as bk
 from beliefkit import testing
 from beliefkit.framework.tabular import own_criterion
+from beliefkit.solvers.clock import Clock
 from beliefkit.solvers.pomdp.exact import backup
 from beliefkit.solvers.pomdp.exact.method import try_exact
 from beliefkit.solvers.pomdp.exact.search import search_within, try_search
-from beliefkit.solvers.problem import Clock, Problem
+from beliefkit.solvers.problem import Problem
 
 PEERS = reference("peers")
 CORPUS = {name: row for name, row in reference("corpus").items() if "value" in row}

@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from scipy.optimize import linprog
 
+from beliefkit.solvers.clock import Clock
 from beliefkit.solvers.pomdp.exact.pruning import excess, prune
-from beliefkit.solvers.problem import Clock
 
 
 def pruned(vectors, tolerance):
