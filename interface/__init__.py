@@ -1,5 +1,8 @@
 """Declare, solve, learn and property-test MDPs and POMDPs."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from beliefkit.extras import from_gymnasium as from_gymnasium
 from beliefkit.extras import plot as plot
 from beliefkit.extras import to_gymnasium as to_gymnasium
@@ -53,3 +56,14 @@ from beliefkit.solvers.evaluation.evaluate import evaluate as evaluate
 from beliefkit.solvers.problem import AtMost as AtMost
 from beliefkit.solvers.solution import Solution as Solution
 from beliefkit.solvers.solve import solve as solve
+
+if TYPE_CHECKING:
+    from beliefkit import models as models
+    from beliefkit import testing as testing
+else:
+
+    def __getattr__(name: str) -> object:
+        """`bk.models` and `bk.testing` load on first use, since most programs need neither."""
+        if name not in ("models", "testing"):
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return import_module(f"{__name__}.{name}")

@@ -49,3 +49,8 @@ def test_importing_loads_no_heavy_library():
     heavy = ["cvxpy", "scipy.stats", "networkx", "matplotlib", "hypothesis", "gymnasium"]
     code = f"import sys, beliefkit, beliefkit.cli; print([m for m in {heavy} if m in sys.modules])"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
+
+
+def test_the_models_need_no_import_of_their_own():
+    code = "import beliefkit as bk; print(bk.models.Tiger().accuracy, hasattr(bk, 'modles'))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "0.85 False"
