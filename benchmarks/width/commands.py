@@ -26,6 +26,7 @@ FIRST_RUNS = (
 
 def python(*arguments, **environment):
     command = [sys.executable, *map(str, arguments)]
+    environment["PYTHONDONTWRITEBYTECODE"] = ""  # or imports would swamp both sides
     subprocess.run(command, check=True, capture_output=True, env=os.environ | environment)
 
 
