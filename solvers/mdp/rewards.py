@@ -1,6 +1,7 @@
 """Other rewards on the same transitions."""
 
 import copy
+import inspect
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -35,6 +36,13 @@ def costs_of(constraint: AtMost, model: Tabular) -> list[Floats]:
     if not isinstance(constraint.limit, Real) or not float(constraint.limit) > -math.inf:
         raise ModelError(f"the limit on {name_of(constraint)} cannot be {constraint.limit!r}")
     by_stage = takes_stage(constraint.cost)
+    try:
+        inspect.signature(constraint.cost).bind(None, None, **({"stage": 0} if by_stage else {}))
+    except TypeError:
+        raise ModelError(
+            f"{name_of(constraint)} must take (state, action), or (state, action, stage) "
+            "with the last named so"
+        ) from None
     if by_stage and model.horizon is None:
         raise ModelError(f"{name_of(constraint)} depends on the stage, so it needs a horizon")
     stages = model.horizon if by_stage and model.horizon else len(model.tables)

@@ -35,7 +35,7 @@ from beliefkit.solvers.problem import Problem
 LookAhead: TypeAlias = Callable[[Choices, Floats, float, float, Indices, Clock], None]
 
 MOST_SWEEPS = 1000
-ADVICE = "give a horizon or a discount, or ask for average reward"
+ADVICE = "give a horizon or a discount, or, for an MDP, ask for average reward"
 
 
 def solve_total(

@@ -155,3 +155,10 @@ def test_the_last_sliver_of_a_limit_is_spent():
     solution = bk.solve(model, horizon=1, constraints=[limit])
     assert solution.converged
     assert solution.value == pytest.approx(1 + 5e-6, rel=1e-9)
+
+
+@pytest.mark.parametrize("cost", [lambda state: 1, lambda state, action, week: 1])
+def test_a_cost_with_the_wrong_parameters_is_explained(cost):
+    model = bk.TabularMDP(np.ones((1, 1, 1)), [[1]], horizon=2)
+    with pytest.raises(bk.ModelError, match=r"must take \(state, action\)"):
+        bk.solve(model, constraints=[bk.AtMost(cost, 3)])
