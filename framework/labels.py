@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from beliefkit.framework.arrays import Indices
 from beliefkit.framework.errors import ModelError
 
 
@@ -71,6 +72,10 @@ class Space(tuple[Any, ...]):
         rounded = float(f"{number:.6g}")
         is_near = rounded in self.positions and abs(rounded - number) <= 1e-7 * abs(number)
         return f"; round it to {show(self[self.positions[rounded]])}" if is_near else ""
+
+    def locate(self, labels: Iterable[Any]) -> Indices:
+        """The position of each label, or -1 for one that is not here."""
+        return np.array([self.positions.get(label, -1) for label in labels], np.int32)
 
     def spread(self, weights: Mapping[Any, float]) -> Any:
         """A vector over this space, zero wherever `weights` is silent."""

@@ -60,7 +60,7 @@ def over_union(models: Sequence[Tabular]) -> list[Tabular]:
     ):
         return [_changed(m, tables=tuple(map(m.table, stages)), **shared) for m in models]
 
-    places = [_positions(model.states, states) for model in models]
+    places = [states.locate(model.states) for model in models]
     tables = [_tables(models, places, observations, stage) for stage in stages]
     merged = []
     for k, (model, place) in enumerate(zip(models, places, strict=True)):
@@ -95,7 +95,7 @@ def _tables(
         pieces.append(Piece(place, moved))
         sound.append(Piece(place[explored], selected(moved, explored)))
         if table.emission is not None:
-            seen = _positions(model.observations, observations)
+            seen = observations.locate(model.observations)
             emissions.append(_renumbered(table.emission, seen))
     fallback = spliced(sound + pieces)
     everywhere = Piece(np.arange(len(fallback.first_pair) - 1, dtype=np.int32), fallback)
@@ -129,10 +129,6 @@ def _renumbered(rows: Rows, columns: Indices, values: Floats | None = None) -> R
 
 def _union(spaces: Iterable[Iterable[Any]], noun: str) -> Space:
     return Space(dict.fromkeys(chain.from_iterable(spaces)), noun)
-
-
-def _positions(labels: Space, union: Space) -> Indices:
-    return np.array([union.positions[label] for label in labels], np.int32)
 
 
 def _gaps(table: Table) -> Flags:

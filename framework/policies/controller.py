@@ -8,7 +8,7 @@ from scipy import sparse
 from beliefkit.framework.arrays import Indices, Rows
 from beliefkit.framework.criterion import Criterion
 from beliefkit.framework.errors import ModelError
-from beliefkit.framework.labels import Space, show
+from beliefkit.framework.labels import show
 from beliefkit.framework.policies.base import Policy, TabularPolicy
 from beliefkit.framework.policies.states import MarkovPolicy
 from beliefkit.framework.policies.vectors import GraphPolicy
@@ -66,7 +66,7 @@ def _from_states(policy: MarkovPolicy, model: Tabular) -> Controller:
     choices = policy.choices()
     same = policy.model.states == model.states and policy.model.actions == model.actions
     if not same or policy.explored is not None:
-        own_state = _positions(model.states, policy.model.states)
+        own_state = policy.model.states.locate(model.states)
         rows = np.arange(layers)[:, None] * len(policy.model.states) + own_state
         rows[:, own_state < 0] = -1
         if policy.explored is not None:
@@ -80,7 +80,7 @@ def _from_graph(policy: GraphPolicy, model: Tabular) -> Controller:
     lost = len(policy.action)  # one more node, with no action
     choices = Rows.certain(policy.action)
     successor = np.pad(policy.successor, ((0, 1), (0, 1)), constant_values=-1)
-    successor = successor[:, _positions(model.observations, policy.model.observations)]
+    successor = successor[:, policy.model.observations.locate(model.observations)]
     return Controller(
         _matched(choices, np.append(np.arange(lost), -1), policy, model),
         np.ascontiguousarray(np.where(successor < 0, lost, successor), np.int32),
@@ -93,10 +93,6 @@ def _matched(choices: Rows, rows: Any, policy: TabularPolicy, model: Tabular) ->
     """The given rows, -1 being an empty one. An action that the model lacks gets a spare column."""
     own, spare = policy.model.actions, len(model.actions)
     kept = sparse.vstack([choices.matrix(len(own)), sparse.csr_array((1, len(own)))], "csr")[rows]
-    action = _positions(own, model.actions) % (spare + 1)
+    action = model.actions.locate(own) % (spare + 1)
     shape = (len(rows), spare + 1)
     return Rows.of(sparse.csr_array((kept.data, action[kept.indices], kept.indptr), shape=shape))
-
-
-def _positions(labels: Space, space: Space) -> Indices:
-    return np.array([space.positions.get(label, -1) for label in labels], np.int32)
