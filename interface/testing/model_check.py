@@ -14,6 +14,7 @@ from beliefkit.framework.errors import ModelError
 from beliefkit.framework.labels import END, Space, listing
 from beliefkit.framework.tabular import Model, Tabular, own_criterion
 from beliefkit.solvers.bounds import StateBounds
+from beliefkit.solvers.mdp.graphs import reached_from
 from beliefkit.solvers.mdp.methods import auto as solve_mdp
 from beliefkit.solvers.solve import pose
 from beliefkit.testing.repeatability import unrepeatable_methods
@@ -53,7 +54,7 @@ def findings(model: Model) -> list[Finding]:
         return [Finding(True, "not deterministic", message) for message in unrepeatable]
     tabular = model.compile()
     moves = _moves(tabular)
-    reachable = _reached(moves, tabular.start > 0)
+    reachable = reached_from(moves, tabular.start > 0)
     return [
         *_dead_ends(tabular, moves, reachable),
         *_unreachable(tabular, reachable),
@@ -70,7 +71,7 @@ def _dead_ends(model: Tabular, moves: SparseMatrix, reachable: Flags) -> Iterato
             message = f"no action ever leaves {_named(model.states, stuck)}"
             yield Finding(False, "dead end", f"{message}; should it be terminal?")
         return
-    stuck = reachable & ~_reached(moves.T, exits)
+    stuck = reachable & ~reached_from(moves.T, exits)
     message = f"no terminal state can be reached from {_named(model.states, stuck)}"
     try:
         losing = stuck & _losing_for_ever(model)
@@ -154,13 +155,6 @@ def _moves(model: Tabular) -> SparseMatrix:
         moves += gather @ table.transition.matrix(states)
     moves.eliminate_zeros()
     return moves
-
-
-def _reached(moves: SparseMatrix, sources: Flags) -> Flags:
-    from scipy.sparse.csgraph import dijkstra
-
-    steps = dijkstra(moves, indices=np.flatnonzero(sources), unweighted=True, min_only=True)
-    return np.asarray(np.isfinite(steps))
 
 
 def _named(space: Space, chosen: Flags) -> str:

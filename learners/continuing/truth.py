@@ -14,7 +14,7 @@ from beliefkit.learners.task import Task
 from beliefkit.solvers.clock import Clock
 from beliefkit.solvers.mdp.bellman import Choices
 from beliefkit.solvers.mdp.chains import Chain
-from beliefkit.solvers.mdp.graphs import distances, end_components, state_graph
+from beliefkit.solvers.mdp.graphs import end_components, reached_from, state_graph
 from beliefkit.solvers.mdp.improvement import advantages, improve
 from beliefkit.solvers.mdp.unichain import MOST_ROUNDS
 from beliefkit.solvers.solve import solve
@@ -99,4 +99,4 @@ def _states_apart(table: Table, scope: Flags) -> list[int]:
 def _reachable(model: Tabular) -> Flags:
     table = model.table()
     graph = state_graph(table, np.ones(len(table.action), bool))
-    return np.isfinite(distances(Rows.of(graph.matrix(len(model.states)).T), model.start > 0))
+    return reached_from(graph.matrix(len(model.states)), model.start > 0)

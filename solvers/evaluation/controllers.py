@@ -15,6 +15,7 @@ from beliefkit.framework.policies.controller import Controller, no_action_error
 from beliefkit.framework.tabular import Tabular
 from beliefkit.framework.world import find_pair
 from beliefkit.solvers.mdp.chains import chain_values
+from beliefkit.solvers.mdp.graphs import reached_from
 
 _NO_EMISSION = Rows.certain([])
 
@@ -65,8 +66,6 @@ class _Chain:
 
     def _reachable(self, start: Any) -> tuple[Any, Floats, SparseMatrix]:
         """The sorted places that `start` leads to, with their rewards and the moves among them."""
-        from scipy.sparse.csgraph import dijkstra
-
         seen = np.zeros(len(self.machine.successor) * len(self.model.states), bool)
         # An MDP's chain can be very deep, but it is small enough to build whole.
         frontier: Any = np.arange(len(seen)) if self.machine.stride else start
@@ -83,7 +82,7 @@ class _Chain:
         reward = np.concatenate(rewards)[order]
         moves = sparse.vstack(blocks, "csr")[order][:, places]
         links = Rows.of(moves).matrix(len(places))
-        reached = dijkstra(links, indices=places.searchsorted(start), min_only=True) < np.inf
+        reached = reached_from(links, np.isin(places, start))
         if reached.all():
             return places, reward, links
         return places[reached], reward[reached], links[reached][:, reached]

@@ -24,6 +24,14 @@ def closed_classes(graph: Rows) -> Indices:
     return np.where(closed, np.cumsum(closed) - 1, -1).astype(np.int32)[component]
 
 
+def reached_from(moves: SparseMatrix, sources: Flags) -> Flags:
+    """[state]: whether any path leads there from one of `sources`."""
+    from scipy.sparse.csgraph import dijkstra
+
+    steps = dijkstra(moves, indices=np.flatnonzero(sources), unweighted=True, min_only=True)
+    return np.asarray(np.isfinite(steps))
+
+
 def distances(graph: Rows, targets: Flags) -> Floats:
     """[state]: the fewest moves to a target, or inf."""
     from scipy.sparse.csgraph import dijkstra
