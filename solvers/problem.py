@@ -9,6 +9,7 @@ import numpy as np
 
 from beliefkit.framework.arrays import Floats
 from beliefkit.framework.criterion import Criterion
+from beliefkit.framework.magnitudes import typical_size
 from beliefkit.framework.policies.states import RandomisedPolicy, StatePolicy
 from beliefkit.framework.policies.vectors import VectorPolicy
 from beliefkit.framework.tabular import Tabular
@@ -16,6 +17,7 @@ from beliefkit.solvers.bounds import Bounds
 from beliefkit.solvers.clock import Clock
 from beliefkit.solvers.solution import Solution
 
+# Default tolerances, relative to the value.
 EXACT = 1e-7
 APPROXIMATE = 1e-3
 
@@ -39,13 +41,13 @@ class Problem:
     constraints: tuple[AtMost, ...] = ()
     clock: Clock = field(default_factory=Clock)
     history: list[tuple[float, float, float]] = field(default_factory=list)
-    own_criterion: Criterion | None = None  # only to be passed on to the solution
 
     def accepted_gap(self, lower: float, upper: float) -> float:
         """The largest `upper - lower` that counts as converged."""
         if self.tolerance is not None:
             return self.tolerance
-        if max(abs(lower), abs(upper)) < math.sqrt(self.relative_tolerance) * self.typical_reward:
+        near_zero = math.sqrt(self.relative_tolerance) * self.typical_reward
+        if max(abs(lower), abs(upper)) < near_zero:
             return self.relative_tolerance * self.typical_reward
         return self.relative_tolerance * max(lower, -upper, 0.0)
 
@@ -67,19 +69,21 @@ class Problem:
         lower, upper = map(float, at_start or bounds.at(self.model.start, 0))
         upper = max(lower, upper)  # bounds that have met can cross by a rounding error
         self.report(lower, upper)
-        tolerance = self.accepted_gap(lower, upper)
-        found = (policy, bounds, lower, upper, tolerance, np.array(self.history), bias)
-        return Solution(self.model, self.criterion, method, *found, self.own_criterion)
+        return Solution(
+            model=self.model,
+            criterion=self.criterion,
+            method=method,
+            policy=policy,
+            bounds=bounds,
+            lower=lower,
+            upper=upper,
+            tolerance=self.accepted_gap(lower, upper),
+            history=np.array(self.history),
+            bias=bias,
+        )
 
     @cached_property
     def typical_reward(self) -> float:
         """The median size of a reward, leaving out penalties that dwarf the rest."""
-        sizes = []
-        for rewards in (self.model.final_reward, *(table.reward for table in self.model.tables)):
-            sample = rewards[:: 1 + len(rewards) // 4096]
-            paid = np.abs(rewards[rewards != 0] if not sample.any() else sample[sample != 0])
-            sizes.append(paid)
-        ordered = np.sort(np.concatenate(sizes))
-        jumps = np.flatnonzero(ordered[1:] > 1e4 * ordered[:-1])
-        ordinary = ordered[: jumps[0] + 1] if len(jumps) else ordered
-        return float(ordinary[(len(ordinary) - 1) // 2]) if len(ordinary) else 1.0
+        model = self.model
+        return typical_size([model.final_reward, *(table.reward for table in model.tables)])

@@ -40,8 +40,10 @@ def solver(
     """Register a function as `method=name`. One name may have a function for each criterion."""
 
     def register(run: Solver) -> Solver:
-        traits = (relative_tolerance, converges, takes_constraints)
-        _METHODS.append(Method(name, kind, frozenset(criteria), run, *traits))
+        method = Method(
+            name, kind, frozenset(criteria), run, relative_tolerance, converges, takes_constraints
+        )
+        _METHODS.append(method)
         return run
 
     return register

@@ -31,7 +31,7 @@ class Solution:
     tolerance: float
     history: Floats  # [report, (seconds, lower, upper)]
     bias: Floats | None = None  # [state], for average reward
-    own_criterion: Criterion | None = None  # the model's, before `solve` overrode it
+    own_criterion: Criterion | None = None  # the model's, if `solve` overrode it
 
     def __post_init__(self) -> None:
         if isinstance(self.policy, VectorPolicy) and self.converged and self.method != "exact":

@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from numbers import Real
 
 from beliefkit.framework.criterion import Criterion
@@ -34,47 +35,58 @@ def solve(
     `tolerance` is the largest accepted `upper - lower`; by default it is relative to the value.
     """
     criterion = own_criterion(model).overridden(horizon, discount, average)
-    chosen, problem = pose(model, criterion, method, tolerance, time_limit, constraints)
-    try:
-        solution = chosen.run(problem)
-    finally:
-        problem.clock.stop()
-    flag_gap(chosen, solution)
-    return solution
+    return prepare(model, criterion, method, tolerance, time_limit, constraints).run()
 
 
-def flag_gap(method: Method, solution: Solution) -> None:
-    if method.converges and not solution.converged:
-        warnings.warn(
-            f"the bounds on {solution.model.name} have not met after "
-            f"{solution.history[-1, 0]:.3g} s: the optimum is between "
-            f"{solution.lower:.10g} and {solution.upper:.10g}",
-            ApproximationWarning,
-            stacklevel=3,
-        )
+@dataclass(frozen=True)
+class Job:
+    """A checked request. Another thread may read `problem.history`, and stop `problem.clock`."""
+
+    method: Method
+    problem: Problem
+    own_criterion: Criterion  # the model's, before any override
+
+    def run(self) -> Solution:
+        try:
+            solution = self.method.run(self.problem)
+        finally:
+            self.problem.clock.stop()
+        if self.method.converges and not solution.converged:
+            warnings.warn(
+                f"the bounds on {solution.model.name} have not met after "
+                f"{solution.history[-1, 0]:.3g} s: the optimum is between "
+                f"{solution.lower:.10g} and {solution.upper:.10g}",
+                ApproximationWarning,
+                stacklevel=3,
+            )
+        if self.own_criterion == solution.criterion:
+            return solution
+        return replace(solution, own_criterion=self.own_criterion)
 
 
-def pose(
+def prepare(
     model: Model,
     criterion: Criterion,
     method: str = "auto",
     tolerance: float | None = None,
     time_limit: float | None = None,
     constraints: Iterable[AtMost] = (),
-) -> tuple[Method, Problem]:
-    """Check a request and start its clock, for a caller that runs and watches the method itself."""
+) -> Job:
+    """Check a request, compile its model, choose its method and start its clock."""
     for name, number in (("tolerance", tolerance), ("time_limit", time_limit)):
         if number is not None and not (isinstance(number, Real) and float(number) >= 0):
             raise ModelError(f"{name} must be a number, 0 or more, not {number!r}")
-    limits = (constraints,) if isinstance(constraints, AtMost) else tuple(constraints)
+    constraints = (constraints,) if isinstance(constraints, AtMost) else tuple(constraints)
     tabular = compiled_for(model, criterion)
-    chosen = _choose(method, tabular, criterion, bool(limits))
+    chosen = _choose(method, tabular, criterion, constrained=bool(constraints))
     if time_limit is None:
         # Exact backups over a horizon always end, and are worth little until they do.
-        unhurried = method == "exact" and criterion.horizon is not None
-        time_limit = math.inf if unhurried else DEFAULT_TIME_LIMIT
-    asked = (tolerance, chosen.relative_tolerance, limits, Clock(time_limit))
-    return chosen, Problem(tabular, criterion, *asked, own_criterion=own_criterion(model))
+        runs_to_the_end = method == "exact" and criterion.horizon is not None
+        time_limit = math.inf if runs_to_the_end else DEFAULT_TIME_LIMIT
+    problem = Problem(
+        tabular, criterion, tolerance, chosen.relative_tolerance, constraints, Clock(time_limit)
+    )
+    return Job(chosen, problem, own_criterion(model))
 
 
 def _choose(name: str, model: Tabular, criterion: Criterion, constrained: bool) -> Method:
@@ -85,7 +97,7 @@ def _choose(name: str, model: Tabular, criterion: Criterion, constrained: bool) 
     }
     if name in able:
         return able[name]
-    job = f"{'constrained ' * constrained}{model.kind.upper()}s with {criterion}"
+    job = f"{'constrained ' if constrained else ''}{model.kind.upper()}s with {criterion}"
     if not able:
         raise ModelError(f"there is no method for {job}")
     raise ModelError(

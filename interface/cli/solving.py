@@ -14,7 +14,7 @@ from beliefkit.framework.criterion import Criterion
 from beliefkit.framework.simulation import valid_episodes
 from beliefkit.framework.tabular import Model, own_criterion
 from beliefkit.solvers.solution import Solution
-from beliefkit.solvers.solve import flag_gap, pose
+from beliefkit.solvers.solve import prepare
 
 
 def solve(
@@ -93,24 +93,27 @@ def simulate(
 
 
 def _solved(
-    model: Model, criterion: Criterion, name: str, tolerance: float | None, time_limit: float | None
+    model: Model,
+    criterion: Criterion,
+    method: str,
+    tolerance: float | None,
+    time_limit: float | None,
 ) -> Solution:
     """Solves on another thread, so that this one can show the bounds and hear Ctrl-C."""
     with progress_line("compiling the model") as show, ThreadPoolExecutor(1) as pool:
-        method, problem = pose(model, criterion, name, tolerance, time_limit)
-        work = pool.submit(method.run, problem)
+        job = prepare(model, criterion, method, tolerance, time_limit)
+        work = pool.submit(job.run)
         show(description="solving")
         try:
             while wait([work], timeout=0.1).not_done:
-                for _, lower, upper in problem.history[-1:]:
+                for _, lower, upper in job.problem.history[-1:]:
                     gap = upper - lower
                     show(description=f"lower {lower:.7g}  upper {upper:.7g}  gap {gap:.3g}")
         except KeyboardInterrupt:
             note("Stopping with the best so far.")
         finally:
-            problem.clock.stop()
+            job.problem.clock.stop()
     solution = work.result()
-    flag_gap(method, solution)
     if solution.model.costs:
         note("The file gives costs. They are negated here, so the least cost is minus the value.")
     return solution

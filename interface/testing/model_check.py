@@ -16,7 +16,7 @@ from beliefkit.framework.tabular import Model, Tabular, own_criterion
 from beliefkit.solvers.bounds import StateBounds
 from beliefkit.solvers.mdp.graphs import reached_from
 from beliefkit.solvers.mdp.methods import auto as solve_mdp
-from beliefkit.solvers.solve import pose
+from beliefkit.solvers.solve import prepare
 from beliefkit.testing.repeatability import unrepeatable_methods
 
 
@@ -88,7 +88,7 @@ def _losing_for_ever(model: Tabular) -> Flags:
     """[state], with the state seen. Whether rewards add up is for a solver to say, or refuse."""
     if (criterion := own_criterion(model)).kind != "total":
         return np.zeros(len(model.states), bool)
-    _, problem = pose(model, criterion)
+    problem = prepare(model, criterion).problem
     try:
         bounds = solve_mdp(problem).bounds
     finally:

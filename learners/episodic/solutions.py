@@ -41,7 +41,7 @@ def _solved(model: Tabular) -> Solution:
     from beliefkit.solvers.pomdp.point_based.method import point_based
 
     criterion = own_criterion(model)
-    problem = _FewRounds(model, criterion, own_criterion=criterion)
+    problem = _FewRounds(model, criterion)
     return search_within(problem, MOST_SEARCHED // len(model.states)) or point_based(problem)
 
 

@@ -14,7 +14,7 @@ from beliefkit.models import RockSample, Screening, Tiger
 from beliefkit.solvers.pomdp import cells
 from beliefkit.solvers.pomdp.dynamics import dynamics_of
 from beliefkit.solvers.pomdp.point_based import lower, points
-from beliefkit.solvers.solve import pose
+from beliefkit.solvers.solve import prepare
 
 TIGER = 19.371368349  # pomdp-solve's value at horizon 400, which is within 1e-7 of the limit
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -40,7 +40,8 @@ def random_pomdp(seed, states=8, **options):
 
 def after_rounds(model, rounds):
     """Stop a run as Ctrl-C would, but at a set place."""
-    method, problem = pose(model, Criterion(model.horizon, model.discount), "point-based", 0.0, 600)
+    job = prepare(model, Criterion(model.horizon, model.discount), "point-based", 0.0, 600)
+    method, problem = job.method, job.problem
     report = problem.report
 
     def counting(_, *bounds):
@@ -127,7 +128,7 @@ def test_sarsops_gap_is_reached_with_overlapping_bounds(name):
 
 
 def test_known_positions_divide_the_states():
-    _, problem = pose(RockSample(5, 4), Criterion(None, 0.95), "point-based")
+    problem = prepare(RockSample(5, 4), Criterion(None, 0.95), "point-based").problem
     found = cells.finest_cells(dynamics_of(problem), problem.model.start, problem.clock)
     assert found.width == 2**4
 
@@ -203,9 +204,9 @@ def test_a_stop_from_another_thread_leaves_true_bounds(horizon):
     model = random_pomdp(4, states=12, discount=0.9, horizon=horizon)
     known = after_rounds(model, 8)
     for delay in np.linspace(0, 0.04, 9):
-        method, problem = pose(model, Criterion(horizon, 0.9), "point-based", 0.0, math.inf)
-        threading.Timer(delay, problem.clock.stop).start()
-        solution = method.run(problem)
+        job = prepare(model, Criterion(horizon, 0.9), "point-based", 0.0, math.inf)
+        threading.Timer(delay, job.problem.clock.stop).start()
+        solution = job.method.run(job.problem)
         assert solution.lower <= known.upper and known.lower <= solution.upper
         assert bk.evaluate(model, solution.policy) >= solution.lower - 1e-9
 
