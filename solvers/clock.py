@@ -1,4 +1,7 @@
-"""Time limits. They stand still while numba compiles, so a first run answers as later ones do."""
+"""Time limits.
+
+They stand still while numba compiles or loads a kernel, so a first run answers as later ones do.
+"""
 
 import math
 import threading
@@ -12,26 +15,31 @@ from beliefkit.framework.kernels import Alarm
 
 
 class _WorkingTime(event.Listener):  # type: ignore[misc]
+    """Seconds on a stopwatch that is paused whenever a thread holds or awaits numba's compiler."""
+
     def __init__(self) -> None:
-        self._depth = 0  # compilations nest, and numba runs only one at a time
-        self._state: tuple[float, float | None] = (0.0, None)  # seconds lost; the time stood at
+        self._lock = threading.RLock()  # a signal handler may read the time
+        self._pauses = 0  # they nest, and overlap between threads
+        self._paused_at = 0.0
+        self._seconds_lost = 0.0
 
     def __call__(self) -> float:
-        lost, stopped_at = self._state
-        return perf_counter() - lost if stopped_at is None else stopped_at
+        with self._lock:
+            return self._paused_at if self._pauses else perf_counter() - self._seconds_lost
 
     def on_start(self, _: Any) -> None:
-        self._depth += 1
-        self._state = (0.0, self())
+        with self._lock:
+            self._paused_at = self()
+            self._pauses += 1
 
     def on_end(self, _: Any) -> None:
-        self._depth -= 1
-        if not self._depth:
-            self._state = (perf_counter() - self(), None)
+        with self._lock:
+            self._seconds_lost = perf_counter() - self._paused_at
+            self._pauses -= 1
 
 
 now = _WorkingTime()
-event.register("numba:compile", now)
+event.register("numba:compiler_lock", now)
 
 
 class Clock:

@@ -5,19 +5,22 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, get_args
 
 from beliefkit.framework.criterion import CriterionKind
+from beliefkit.framework.errors import ModelError
+from beliefkit.framework.labels import listing
 from beliefkit.solvers.problem import EXACT, Problem
 from beliefkit.solvers.solution import Solution
 
+ModelKind: TypeAlias = Literal["mdp", "pomdp"]
 Solver: TypeAlias = Callable[[Problem], Solution]
 
 
 @dataclass(frozen=True)
 class Method:
     name: str
-    kind: Literal["mdp", "pomdp"]
+    kind: ModelKind
     criteria: frozenset[CriterionKind]
     run: Solver
     relative_tolerance: float
@@ -30,7 +33,7 @@ _METHODS: list[Method] = []
 
 def solver(
     name: str,
-    kind: Literal["mdp", "pomdp"],
+    kind: ModelKind,
     criteria: Iterable[CriterionKind],
     *,
     relative_tolerance: float = EXACT,
@@ -38,11 +41,15 @@ def solver(
     takes_constraints: bool = False,
 ) -> Callable[[Solver], Solver]:
     """Register a function as `method=name`. One name may have a function for each criterion."""
+    served = frozenset(criteria)
+    if kind not in get_args(ModelKind) or not served or served - set(get_args(CriterionKind)):
+        raise ModelError(
+            f"the solver {name!r} needs the kind 'mdp' or 'pomdp' and a list of criteria from "
+            f"{listing(get_args(CriterionKind))}, not {kind!r} and {criteria!r}"
+        )
 
     def register(run: Solver) -> Solver:
-        method = Method(
-            name, kind, frozenset(criteria), run, relative_tolerance, converges, takes_constraints
-        )
+        method = Method(name, kind, served, run, relative_tolerance, converges, takes_constraints)
         _METHODS.append(method)
         return run
 

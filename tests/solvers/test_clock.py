@@ -1,15 +1,15 @@
 import time
 
-from numba.core import event
+from numba.core.compiler_lock import global_compiler_lock
 
 from beliefkit.solvers.clock import Clock
 
 
-def test_time_stands_still_while_numba_compiles():
-    with event.trigger_event("numba:compile"):
+def test_time_stands_still_while_numba_compiles_or_loads():
+    with global_compiler_lock:
         clock = Clock(0.01)
         alarm = clock.alarm()
-        with event.trigger_event("numba:compile"):
+        with global_compiler_lock:
             time.sleep(0.02)
         time.sleep(0.02)
         assert (clock.elapsed(), alarm[0]) == (0, 0)
