@@ -12,11 +12,11 @@ from beliefkit.framework.episode import Episode
 from beliefkit.framework.errors import ModelError
 from beliefkit.framework.family import Family
 from beliefkit.learners.episodic.bound import regret_bound
-from beliefkit.learners.episodic.posterior import logarithm
 from beliefkit.learners.episodic.strategy import Strategy, checked_weights
 from beliefkit.learners.episodic.view import Analysis, View, analysis_of
 from beliefkit.learners.experiment import experiment
 from beliefkit.learners.learner import Learner
+from beliefkit.learners.posterior import logarithm
 from beliefkit.learners.registry import learner, lookup
 from beliefkit.learners.task import Task
 from beliefkit.testing.candidates import Candidates, family_recipes

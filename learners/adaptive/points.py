@@ -6,7 +6,7 @@ from beliefkit.framework.arrays import Floats, Indices
 from beliefkit.learners.adaptive.rule import TRACE, Rule, Runs, least_regret, play_episode
 from beliefkit.learners.episodic.environment import Environment
 from beliefkit.learners.episodic.histories import merged
-from beliefkit.learners.episodic.posterior import logarithm
+from beliefkit.learners.posterior import logarithm
 
 RUNS_PER_POINT = 3
 CELLS = (4, 16, 64, 256, 65_536)  # along the root of each probability, from coarse to fine

@@ -12,8 +12,8 @@ from beliefkit.learners.adaptive.plan import Plan
 from beliefkit.learners.adaptive.stages import Episodes, Stage
 from beliefkit.learners.episodic.environment import Environment
 from beliefkit.learners.episodic.evidence import Evidence, advance, log_likelihoods
-from beliefkit.learners.episodic.posterior import entropy, logarithm, updated
 from beliefkit.learners.learner import ENVIRONMENT, Batch, Record
+from beliefkit.learners.posterior import entropy, logarithm, updated
 
 # No candidate's weight in a belief falls below this, so that its own filter is never lost.
 TRACE = 1e-100

@@ -11,10 +11,10 @@ from beliefkit.framework.kernels import kernel
 from beliefkit.framework.sampling import Streams, uniform
 from beliefkit.learners.continuing.setting import Setting, move_counts, reward_range
 from beliefkit.learners.continuing.truth import gaps_of, scopes_of
-from beliefkit.learners.episodic.evidence import REWARD_ROUNDING, reward_noise
-from beliefkit.learners.episodic.posterior import logarithm
+from beliefkit.learners.posterior import logarithm
+from beliefkit.learners.reward_matching import REWARD_ROUNDING, reward_noise
 from beliefkit.learners.task import Task
-from beliefkit.solvers.mdp.graphs import first_pairs
+from beliefkit.solvers.mdp.structure import first_pairs
 
 REPORTED_ROUNDING = 1e-5  # a reward that was written down may have only six digits
 

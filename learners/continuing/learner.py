@@ -20,7 +20,6 @@ from beliefkit.learners.continuing.course import Course, complete, course_of
 from beliefkit.learners.continuing.payoffs import payoffs_of
 from beliefkit.learners.continuing.setting import Counts, Setting
 from beliefkit.learners.continuing.truth import gaps_of
-from beliefkit.learners.episodic.posterior import normalised
 from beliefkit.learners.learner import (
     CHOICES,
     ENVIRONMENT,
@@ -31,6 +30,7 @@ from beliefkit.learners.learner import (
     Record,
     saved_array,
 )
+from beliefkit.learners.posterior import normalised
 from beliefkit.learners.registry import name_of
 from beliefkit.learners.task import Task, Unit
 

@@ -11,8 +11,8 @@ from beliefkit.framework.criterion import valid_count
 from beliefkit.framework.episode import Episode
 from beliefkit.framework.errors import ImpossibleObservation
 from beliefkit.learners.episodic.episodes import log_likelihood
-from beliefkit.learners.episodic.posterior import logarithm, updated
 from beliefkit.learners.learner import Agent, Learner, saved_array
+from beliefkit.learners.posterior import logarithm, updated
 from beliefkit.learners.registry import name_of
 from beliefkit.learners.task import Task
 

@@ -7,12 +7,12 @@ import numpy as np
 from beliefkit.framework.criterion import valid_count
 from beliefkit.framework.family import Family
 from beliefkit.learners.episodic.evidence import alike, evidence_of, layers
-from beliefkit.learners.episodic.posterior import entropy
 from beliefkit.learners.episodic.rules import IDPS, IDPSOverPS, PosteriorSampling, PSOverPS
 from beliefkit.learners.episodic.solutions import solutions_of
 from beliefkit.learners.episodic.strategy import Strategy
 from beliefkit.learners.episodic.view import analysis_of
 from beliefkit.learners.learner import Learner
+from beliefkit.learners.posterior import entropy
 from beliefkit.learners.registry import lookup
 from beliefkit.learners.task import Task
 

@@ -27,7 +27,7 @@ from beliefkit.learners.episodic.histories import (
     sampled_histories,
 )
 from beliefkit.learners.episodic.policies import PolicyTable
-from beliefkit.learners.episodic.posterior import entropy, times_log
+from beliefkit.learners.posterior import entropy, times_log
 
 MOST_LISTED = 50_000  # histories of one policy
 MOST_SAMPLED = 10_000

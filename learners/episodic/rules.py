@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from beliefkit.framework.arrays import Floats
-from beliefkit.learners.episodic.posterior import normalised
 from beliefkit.learners.episodic.ratio import least_ratio, least_ratio_by_cvxpy
 from beliefkit.learners.episodic.strategy import Strategy, StrategyAgent
 from beliefkit.learners.episodic.view import View
+from beliefkit.learners.posterior import normalised
 from beliefkit.learners.registry import register
 from beliefkit.learners.task import Task
 

@@ -16,10 +16,10 @@ from beliefkit.learners.episodic.agent import EpisodicAgent
 from beliefkit.learners.episodic.candidate import CandidatePolicy
 from beliefkit.learners.episodic.environment import Environment
 from beliefkit.learners.episodic.evidence import log_likelihoods
-from beliefkit.learners.episodic.posterior import logarithm, updated
 from beliefkit.learners.episodic.solutions import solutions_of
 from beliefkit.learners.episodic.view import Analysis, View, analysis_of
 from beliefkit.learners.learner import CHOICES, ENVIRONMENT, Batch, Learner, Player, Record
+from beliefkit.learners.posterior import logarithm, updated
 from beliefkit.learners.task import Task
 
 WEIGHT_ROUNDING = 1e-6  # weights may come from a numerical solver, or in single precision

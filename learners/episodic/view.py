@@ -12,7 +12,7 @@ from beliefkit.framework.family import Family
 from beliefkit.framework.labels import Space
 from beliefkit.learners.episodic.information import Information, information_of
 from beliefkit.learners.episodic.policies import PolicyTable, policy_table
-from beliefkit.learners.episodic.posterior import logarithm
+from beliefkit.learners.posterior import logarithm
 from beliefkit.learners.task import Task
 
 Array = TypeVar("Array", bound=np.ndarray[Any, Any])

@@ -10,9 +10,9 @@ from beliefkit import testing
 from beliefkit.learners.episodic.episodes import log_likelihood
 from beliefkit.learners.episodic.information import information_of
 from beliefkit.learners.episodic.policies import policy_table
-from beliefkit.learners.episodic.posterior import updated
 from beliefkit.learners.episodic.ratio import least_ratio, least_ratio_by_cvxpy
 from beliefkit.learners.episodic.solutions import solutions_of
+from beliefkit.learners.posterior import updated
 from beliefkit.learners.registry import lookup
 from beliefkit.learners.task import Task
 from beliefkit.models import STUDIES
