@@ -14,7 +14,7 @@ from beliefkit.framework.errors import ModelError
 from beliefkit.framework.labels import END, Space, listing
 from beliefkit.framework.tabular import Model, Tabular, own_criterion
 from beliefkit.solvers.bounds import StateBounds
-from beliefkit.solvers.mdp.graphs import reached_from
+from beliefkit.solvers.chains.graphs import reached_from
 from beliefkit.solvers.mdp.methods import auto as solve_mdp
 from beliefkit.solvers.solve import prepare
 from beliefkit.testing.repeatability import unrepeatable_methods

@@ -11,11 +11,12 @@ from beliefkit.framework.policies.states import StatePolicy
 from beliefkit.framework.table import Table
 from beliefkit.framework.tabular import Tabular, compiled_for
 from beliefkit.learners.task import Task
+from beliefkit.solvers.chains.chain import Chain
+from beliefkit.solvers.chains.graphs import reached_from
 from beliefkit.solvers.clock import Clock
 from beliefkit.solvers.mdp.bellman import Choices
-from beliefkit.solvers.mdp.chains import Chain
-from beliefkit.solvers.mdp.graphs import end_components, reached_from, state_graph
 from beliefkit.solvers.mdp.improvement import advantages, improve
+from beliefkit.solvers.mdp.structure import end_components, state_graph
 from beliefkit.solvers.mdp.unichain import MOST_ROUNDS
 from beliefkit.solvers.solve import solve
 

@@ -14,8 +14,8 @@ from beliefkit.framework.labels import listing
 from beliefkit.framework.policies.controller import Controller, no_action_error
 from beliefkit.framework.tabular import Tabular
 from beliefkit.framework.world import find_pair
-from beliefkit.solvers.mdp.chains import chain_values
-from beliefkit.solvers.mdp.graphs import reached_from
+from beliefkit.solvers.chains.chain import chain_values
+from beliefkit.solvers.chains.graphs import reached_from
 
 _NO_EMISSION = Rows.certain([])
 

@@ -13,8 +13,9 @@ import numpy as np
 
 from beliefkit.framework.arrays import Flags, Floats, Indices
 from beliefkit.framework.kernels import kernel
+from beliefkit.solvers.chains.chain import Chain
+from beliefkit.solvers.chains.timing import OutOfTime
 from beliefkit.solvers.mdp.bellman import TIE, Bellman, Choices
-from beliefkit.solvers.mdp.chains import Chain
 from beliefkit.solvers.mdp.discounted import (
     FAST_ROUNDS,
     POLICY_SWEEPS,
@@ -23,10 +24,9 @@ from beliefkit.solvers.mdp.discounted import (
     brackets,
     sweep_while_fast,
 )
-from beliefkit.solvers.mdp.graphs import end_components, first_pairs
 from beliefkit.solvers.mdp.improvement import advantages, improve, look_ahead
 from beliefkit.solvers.mdp.incumbent import Incumbent
-from beliefkit.solvers.mdp.timing import OutOfTime
+from beliefkit.solvers.mdp.structure import end_components, first_pairs
 from beliefkit.solvers.mdp.unichain import unichain_policy_iteration
 from beliefkit.solvers.problem import Problem
 

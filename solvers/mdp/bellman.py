@@ -11,7 +11,7 @@ from beliefkit.framework.arrays import Floats, Indices, Rows
 from beliefkit.framework.errors import ModelError
 from beliefkit.framework.kernels import in_parallel, kernel, thread_count
 from beliefkit.framework.table import Table
-from beliefkit.solvers.mdp.prefetch import prefetch_rows
+from beliefkit.solvers.chains.products import multiply, prefetch_rows, row_product
 from beliefkit.solvers.mdp.shortcuts import Held, Shared, shortcuts_for
 
 EPSILON = 2.0**-52
@@ -136,15 +136,6 @@ def require_representable(values: Floats | float) -> None:
         )
 
 
-# Unsigned indices spare numba's test for a negative one, which doubles the cost of these loops.
-@kernel(inline="always")
-def row_product(rows: Rows, row: int, values: Floats) -> float:
-    total = 0.0
-    for entry in range(np.uint64(rows.first[row]), np.uint64(rows.first[np.uint32(row + 1)])):
-        total += rows.weight[entry] * values[np.uint32(rows.column[entry])]
-    return total
-
-
 @kernel(fastmath={"contract"})
 def q_values(transition: Rows, reward: Floats, values: Floats, discount: float) -> Floats:
     """[row]: reward + discount * transition · values."""
@@ -152,13 +143,6 @@ def q_values(transition: Rows, reward: Floats, values: Floats, discount: float) 
     for row in range(len(reward)):
         result[row] = reward[row] + discount * row_product(transition, row, values)
     return result
-
-
-@kernel(fastmath={"contract"}, _nrt=False)
-def multiply(rows: Rows, chosen: Indices, values: Floats, out: Floats) -> None:
-    for place in range(len(chosen)):
-        prefetch_rows(rows, chosen, place)
-        out[place] = row_product(rows, chosen[place], values)
 
 
 @kernel(fastmath={"contract", "nnan", "nsz"}, _nrt=False)

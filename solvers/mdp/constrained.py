@@ -15,11 +15,11 @@ from beliefkit.framework.arrays import Floats
 from beliefkit.framework.errors import ModelError
 from beliefkit.framework.policies.states import RandomisedPolicy, StatePolicy
 from beliefkit.solvers.bounds import StateBounds
+from beliefkit.solvers.chains.timing import OutOfTime
 from beliefkit.solvers.mdp.master import Mix, best_mix, least_excess
 from beliefkit.solvers.mdp.occupancy import Occupancy, occupancy_of, rule_values
 from beliefkit.solvers.mdp.rewards import costs_of, name_of, with_rewards
 from beliefkit.solvers.mdp.rules import mixed_counts, rules_of, wandering_counts
-from beliefkit.solvers.mdp.timing import OutOfTime
 from beliefkit.solvers.problem import Problem
 from beliefkit.solvers.registry import Solver
 from beliefkit.solvers.solution import Solution

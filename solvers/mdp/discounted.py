@@ -13,13 +13,13 @@ from typing import TypeAlias
 import numpy as np
 
 from beliefkit.framework.arrays import Floats, Indices
+from beliefkit.solvers.chains.chain import Chain
+from beliefkit.solvers.chains.equations import Equations
+from beliefkit.solvers.chains.timing import OutOfTime
 from beliefkit.solvers.clock import Clock
 from beliefkit.solvers.mdp.bellman import Bellman, Choices, movement
-from beliefkit.solvers.mdp.chains import Chain
 from beliefkit.solvers.mdp.improvement import advantages, look_ahead
 from beliefkit.solvers.mdp.incumbent import Incumbent
-from beliefkit.solvers.mdp.linear import Equations
-from beliefkit.solvers.mdp.timing import OutOfTime
 from beliefkit.solvers.problem import Problem
 
 Advance: TypeAlias = Callable[[Bellman, Floats, Floats, Clock], Floats]

@@ -13,9 +13,9 @@ from scipy import sparse
 from beliefkit.framework.arrays import Flags, Floats, Indices, SparseMatrix
 from beliefkit.framework.errors import ModelError
 from beliefkit.framework.table import Table
+from beliefkit.solvers.chains.timing import OutOfTime, within
 from beliefkit.solvers.clock import Clock
-from beliefkit.solvers.mdp.graphs import any_pair, by_state, first_pairs
-from beliefkit.solvers.mdp.timing import OutOfTime, within
+from beliefkit.solvers.mdp.structure import any_pair, by_state, first_pairs
 from beliefkit.solvers.problem import Problem
 
 MOST_ENTRIES = 5_000_000

@@ -5,7 +5,6 @@ from functools import partial
 from beliefkit.framework.criterion import CriterionKind
 from beliefkit.solvers.mdp import lp
 from beliefkit.solvers.mdp.average import Search, solve_average
-from beliefkit.solvers.mdp.backward import backward_induction, certified
 from beliefkit.solvers.mdp.constrained import solve_constrained
 from beliefkit.solvers.mdp.discounted import (
     Adaptive,
@@ -14,6 +13,7 @@ from beliefkit.solvers.mdp.discounted import (
     by_sweeps,
     solve_discounted,
 )
+from beliefkit.solvers.mdp.finite import backward_induction, certified
 from beliefkit.solvers.mdp.improvement import look_ahead
 from beliefkit.solvers.mdp.total import settle, solve_total
 from beliefkit.solvers.problem import Problem

@@ -6,10 +6,10 @@ import numpy as np
 
 from beliefkit.framework.arrays import Floats, Indices, Rows
 from beliefkit.framework.kernels import kernel
+from beliefkit.solvers.chains.chain import Chain, chain_values
 from beliefkit.solvers.clock import Clock
 from beliefkit.solvers.mdp.bellman import q_values
-from beliefkit.solvers.mdp.chains import Chain, chain_values
-from beliefkit.solvers.mdp.graphs import rule_transition
+from beliefkit.solvers.mdp.structure import rule_transition
 from beliefkit.solvers.problem import Problem
 
 

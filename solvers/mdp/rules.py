@@ -4,10 +4,10 @@ import numpy as np
 
 from beliefkit.framework.arrays import Floats
 from beliefkit.framework.table import Table
+from beliefkit.solvers.chains.chain import Chain
 from beliefkit.solvers.clock import Clock
-from beliefkit.solvers.mdp.chains import Chain
-from beliefkit.solvers.mdp.graphs import any_pair, end_components, rule_transition
 from beliefkit.solvers.mdp.occupancy import Occupancy
+from beliefkit.solvers.mdp.structure import any_pair, end_components, rule_transition
 from beliefkit.solvers.problem import Problem
 
 

@@ -14,22 +14,22 @@ from beliefkit.framework.arrays import Flags, Floats, Indices
 from beliefkit.framework.criterion import Criterion
 from beliefkit.framework.errors import ModelError
 from beliefkit.framework.labels import listing
+from beliefkit.solvers.chains.chain import ZERO_GAIN, Chain
+from beliefkit.solvers.chains.graphs import distances
+from beliefkit.solvers.chains.timing import OutOfTime
 from beliefkit.solvers.clock import Clock
 from beliefkit.solvers.mdp.average import Search, solve_average
 from beliefkit.solvers.mdp.bellman import TIE, Choices, require_representable
-from beliefkit.solvers.mdp.chains import ZERO_GAIN, Chain
-from beliefkit.solvers.mdp.graphs import (
+from beliefkit.solvers.mdp.improvement import advantages, improve, sweep
+from beliefkit.solvers.mdp.incumbent import Incumbent
+from beliefkit.solvers.mdp.rewards import with_rewards
+from beliefkit.solvers.mdp.structure import (
     any_pair,
-    distances,
     end_components,
     first_pairs,
     lasting,
     surely_reaching,
 )
-from beliefkit.solvers.mdp.improvement import advantages, improve, sweep
-from beliefkit.solvers.mdp.incumbent import Incumbent
-from beliefkit.solvers.mdp.rewards import with_rewards
-from beliefkit.solvers.mdp.timing import OutOfTime
 from beliefkit.solvers.problem import Problem
 
 LookAhead: TypeAlias = Callable[[Choices, Floats, float, float, Indices, Clock], None]

@@ -4,10 +4,11 @@ import numpy as np
 
 from beliefkit.framework.arrays import Floats, Indices
 from beliefkit.framework.kernels import kernel
-from beliefkit.solvers.mdp.bellman import Choices, row_product
-from beliefkit.solvers.mdp.elimination import eliminate, envelope_of, substitute
+from beliefkit.solvers.chains.elimination import eliminate, envelope_of, substitute
+from beliefkit.solvers.chains.equations import moves_among, residual_of
+from beliefkit.solvers.chains.products import row_product
+from beliefkit.solvers.mdp.bellman import Choices
 from beliefkit.solvers.mdp.improvement import improve
-from beliefkit.solvers.mdp.linear import moves_among, residual_of
 
 MOST_ROUNDS = 1000
 

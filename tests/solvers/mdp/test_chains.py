@@ -5,9 +5,9 @@ from scipy import sparse
 from beliefkit.framework.arrays import Rows
 from beliefkit.framework.criterion import Criterion
 from beliefkit.framework.errors import ModelError
+from beliefkit.solvers.chains import equations
+from beliefkit.solvers.chains.chain import Chain, chain_values
 from beliefkit.solvers.clock import Clock
-from beliefkit.solvers.mdp import linear
-from beliefkit.solvers.mdp.chains import Chain, chain_values
 
 AVERAGE, TOTAL = Criterion(average=True), Criterion()
 
@@ -123,7 +123,7 @@ def test_an_astronomically_long_climb_in_any_order(length, width):
 
 
 def test_a_total_that_cannot_be_solved_precisely_is_refused(monkeypatch):
-    monkeypatch.setattr(linear, "MOST_WORK", 0)
+    monkeypatch.setattr(equations, "MOST_WORK", 0)
     matrix = sparse.kron(walk(150, np.r_[np.full(149, 0.3), 1]), walk(80, 0.5), "csr")
     with pytest.raises(ModelError, match="cannot be computed"):
         chain_values(Rows.of(matrix), -1.0 * (np.arange(150 * 80) < 149 * 80), TOTAL)

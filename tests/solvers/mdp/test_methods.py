@@ -7,7 +7,7 @@ from scipy import sparse
 
 import beliefkit as bk
 from beliefkit import testing
-from beliefkit.solvers.mdp import backward, shortcuts
+from beliefkit.solvers.mdp import finite, shortcuts
 from beliefkit.solvers.mdp.bellman import Choices
 from beliefkit.solvers.mdp.unichain import unichain_policy_iteration
 
@@ -277,7 +277,7 @@ def test_the_planning_kernel(seed, gain):
 
 
 def test_with_no_time_to_fill_the_tables_the_bounds_are_still_true(monkeypatch):
-    monkeypatch.setattr(backward, "GRACE", 0)
+    monkeypatch.setattr(finite, "GRACE", 0)
     model = bk.TabularMDP(large("grid", 2500), np.random.default_rng(6).normal(size=(2500, 4)))
     with pytest.warns(bk.ApproximationWarning):
         early = bk.solve(model, horizon=6, discount=0.9, time_limit=0)

@@ -11,9 +11,9 @@ import numpy as np
 
 from beliefkit.framework.arrays import Floats, Indices, Rows
 from beliefkit.framework.kernels import kernel
+from beliefkit.solvers.chains.products import prefetch_rows
+from beliefkit.solvers.chains.timing import OutOfTime
 from beliefkit.solvers.clock import Clock
-from beliefkit.solvers.mdp.prefetch import prefetch_rows
-from beliefkit.solvers.mdp.timing import OutOfTime
 
 RELAXATION = 0.9  # the share of the fill that goes to the pivots (Axelsson and Lindskog 1986)
 

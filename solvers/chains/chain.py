@@ -7,10 +7,10 @@ import numpy as np
 from beliefkit.framework.arrays import Flags, Floats, Indices, Rows
 from beliefkit.framework.criterion import Criterion
 from beliefkit.framework.errors import ModelError
+from beliefkit.solvers.chains.equations import Equations, moves_among
+from beliefkit.solvers.chains.graphs import closed_classes, distances
+from beliefkit.solvers.chains.products import multiply
 from beliefkit.solvers.clock import Clock
-from beliefkit.solvers.mdp.bellman import multiply
-from beliefkit.solvers.mdp.graphs import closed_classes, distances
-from beliefkit.solvers.mdp.linear import Equations, moves_among
 
 LONGEST_RETURN = 1e9  # steps; a reference state that takes longer to reach is replaced
 # Against a long drift the chance of leaving underflows, and a trap would look like an exit.

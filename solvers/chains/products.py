@@ -9,7 +9,7 @@ from llvmlite import ir
 from numba.core.cgutils import get_or_insert_function
 from numba.extending import intrinsic
 
-from beliefkit.framework.arrays import Indices, Rows
+from beliefkit.framework.arrays import Floats, Indices, Rows
 from beliefkit.framework.kernels import kernel
 
 AHEAD = 12  # rows
@@ -44,3 +44,19 @@ def prefetch_rows(rows: Rows, chosen: Indices, place: int) -> None:
         prefetch(rows.weight, begin)
         prefetch(rows.weight, (begin + last) // 2)
         prefetch(rows.weight, last)
+
+
+# Unsigned indices spare numba's test for a negative one, which doubles the cost of these loops.
+@kernel(inline="always")
+def row_product(rows: Rows, row: int, values: Floats) -> float:
+    total = 0.0
+    for entry in range(np.uint64(rows.first[row]), np.uint64(rows.first[np.uint32(row + 1)])):
+        total += rows.weight[entry] * values[np.uint32(rows.column[entry])]
+    return total
+
+
+@kernel(fastmath={"contract"}, _nrt=False)
+def multiply(rows: Rows, chosen: Indices, values: Floats, out: Floats) -> None:
+    for place in range(len(chosen)):
+        prefetch_rows(rows, chosen, place)
+        out[place] = row_product(rows, chosen[place], values)

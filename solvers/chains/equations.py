@@ -8,13 +8,13 @@ from scipy import sparse
 
 from beliefkit.framework.arrays import Floats, Indices, Rows
 from beliefkit.framework.kernels import kernel
+from beliefkit.solvers.chains.bicgstab import Splitting, bicgstab, split
+from beliefkit.solvers.chains.elimination import Envelope, eliminate, envelope_of, substitute
+from beliefkit.solvers.chains.products import prefetch_rows
+from beliefkit.solvers.chains.timing import within
 from beliefkit.solvers.clock import Clock
-from beliefkit.solvers.mdp.bellman import EPSILON
-from beliefkit.solvers.mdp.elimination import Envelope, eliminate, envelope_of, substitute
-from beliefkit.solvers.mdp.krylov import Splitting, bicgstab, split
-from beliefkit.solvers.mdp.prefetch import prefetch_rows
-from beliefkit.solvers.mdp.timing import within
 
+EPSILON = 2.0**-52
 REDUCTION = 1e-10  # of the residual, in each round of refinement
 REFINEMENTS = 8
 MOST_CELLS, MOST_WORK = 1e8, 5e10  # for elimination as a last resort

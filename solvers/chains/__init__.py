@@ -1,0 +1,1 @@
+"""Markov chains: their structure, their linear equations and their exact values."""
