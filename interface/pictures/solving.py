@@ -1,5 +1,6 @@
 """Pictures of solutions, policies, beliefs and simulations."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -20,12 +21,14 @@ _MOST_CELLS = 2000  # across a picture; more than any screen can show apart
 
 
 def state_policy(ax: Axes, policy: MarkovPolicy, stage: int) -> None:
-    model, choices = policy.model, policy.choices()
-    stride = -(-len(model.states) // _MOST_CELLS)
+    """The likeliest action by state and stage, with a dot where the policy randomises."""
+    model = policy.model
+    stride = math.ceil(len(model.states) / _MOST_CELLS)
     layers = np.arange(policy.criterion.horizon or 1)
     rows = (layers[:, None] * len(model.states) + np.arange(0, len(model.states), stride)).ravel()
-    weights = choices.matrix(len(model.actions))[rows]
-    action = np.asarray(weights.argmax(axis=1)).reshape(len(layers), -1)
+    choices = policy.choices().take(rows)
+    likeliest_first = np.lexsort((-choices.weight, choices.owners()))
+    action = choices.column[likeliest_first[choices.first[:-1]]].reshape(len(layers), -1)
     blank = np.tile(model.terminal, (len(layers), 1))
     if policy.explored is not None:
         blank |= ~policy.explored
@@ -35,7 +38,7 @@ def state_policy(ax: Axes, policy: MarkovPolicy, stage: int) -> None:
     ax.imshow(shown.T, aspect="auto", origin="lower", interpolation="nearest", **scale)  # type: ignore[arg-type]
     used = np.unique(shown.compressed())
     entries: list[tuple[Any, Any]] = [(Patch(color=palette[a]), model.actions[a]) for a in used]
-    if len(mixed := np.flatnonzero((np.diff(weights.indptr) > 1) & ~shown.mask.ravel())):
+    if len(mixed := np.flatnonzero((np.diff(choices.first) > 1) & ~shown.mask.ravel())):
         dots = ax.plot(*np.divmod(mixed, action.shape[1]), "o", color="white", mec="black")[0]
         entries.append((dots, "randomised"))
     if entries:
