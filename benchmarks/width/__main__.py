@@ -12,8 +12,12 @@ import time
 from contextlib import chdir
 from pathlib import Path
 
+import acting
 import commands
-import library
+import learning
+import modelling
+import results
+import solving
 
 
 def seconds(job, warm=True):
@@ -56,7 +60,9 @@ def main():
     parser.add_argument("words", nargs="*")
     parser.add_argument("--corpus", type=Path, default=os.environ.get("BELIEFKIT_CORPUS"))
     options = parser.parse_args()
-    cases = [*library.cases(options.corpus and options.corpus.resolve()), *commands.cases()]
+    cases = [*modelling.cases(options.corpus and options.corpus.resolve())]
+    for area in (solving, acting, learning, results, commands):
+        cases += area.cases()
     print("| Job | Size | Time (÷ baseline) | At 10× | At 100× | Last growth | Baseline |")
     print("|---|---|--:|--:|--:|--:|---|")
     with tempfile.TemporaryDirectory() as folder, chdir(folder):

@@ -9,6 +9,8 @@ from scipy import sparse
 
 import beliefkit as bk
 
+TWO = (1, 10)  # scales for a case that would take too long at a hundred times its size
+
 
 class Case(NamedTuple):
     name: str
@@ -66,3 +68,15 @@ def corridor(cells):
     reward[:, 2] = np.where(ring % 5 == 0, 4, -2)
     emission = np.tile(0.1 + 0.7 * np.eye(3)[colour], (3, 1, 1))
     return bk.TabularPOMDP([move(-1), move(1), move(2)], reward, emission=emission, discount=0.9)
+
+
+def solved(levels, **criterion):
+    return bk.solve(reservoir(levels), **criterion)
+
+
+def graph(cells):
+    return bk.solve(corridor(cells), method="point-based", discount=0.7, tolerance=0.3)
+
+
+def regrets(name, replications):
+    return bk.experiment(reservoirs(10, 5), [name], episodes=40, replications=replications)

@@ -1,5 +1,7 @@
 """The baselines: what a user would write in plain Python and NumPy, with no bounds or checks."""
 
+from functools import partial
+
 import numpy as np
 
 
@@ -15,6 +17,10 @@ def value_iteration(model, sweeps):
         q = (reward + 0.95 * (moves @ values)).reshape(len(values), -1)
         values = q.max(axis=1)
     return q.argmax(axis=1)
+
+
+def sweeping(model, sweeps=300):
+    return partial(value_iteration, model, sweeps)
 
 
 def call_methods(model):
@@ -64,12 +70,27 @@ def posterior_sampling(transitions, policies, runs, episodes, steps):
         weights /= weights.sum(axis=1, keepdims=True)
 
 
-def q_learning(arrays, steps):
-    random, q, state = np.random.default_rng(0), np.full(arrays.reward.shape, 100.0), 0
-    cumulative = arrays.transition.cumsum(axis=-1)
-    for chance in random.random(steps):
-        action = q[state].argmax()
-        following = cumulative[action, state].searchsorted(chance)
-        target = arrays.reward[state, action] + 0.99 * q[following].max()
-        q[state, action] += 0.1 * (target - q[state, action])
+def interact(agent, arrays, steps):
+    """The same environment for our agents and for `QLearner`."""
+    cumulative, state = arrays.transition.cumsum(axis=-1), 0
+    for chance in np.random.default_rng(0).random(steps):
+        action = agent.act(state)
+        following = int(cumulative[action, state].searchsorted(chance))
+        agent.update(state, action, arrays.reward.item(state, action), following)
         state = following
+
+
+class QLearner:
+    def __init__(self, shape):
+        self.q = np.full(shape, 100.0)
+
+    def act(self, state):
+        return self.q[state].argmax()
+
+    def update(self, state, action, reward, following):
+        target = reward + 0.99 * self.q[following].max()
+        self.q[state, action] += 0.1 * (target - self.q[state, action])
+
+
+def q_learning(arrays, steps):
+    interact(QLearner(arrays.reward.shape), arrays, steps)

@@ -3,7 +3,7 @@
 import typer
 
 from beliefkit.cli import inspecting, learning, solving
-from beliefkit.cli.terminal import plain_messages
+from beliefkit.cli.running import as_command
 
 app = typer.Typer(
     help="Solve, simulate, learn and check MDPs and POMDPs.",
@@ -13,12 +13,12 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.command("solve")(plain_messages(solving.solve))
-app.command("simulate")(plain_messages(solving.simulate))
-app.command("learn")(plain_messages(learning.learn))
-app.command("check")(plain_messages(inspecting.check))
-app.command("convert")(plain_messages(inspecting.convert))
-app.command("list")(plain_messages(inspecting.catalogue))
+app.command("solve")(as_command(solving.solve))
+app.command("simulate")(as_command(solving.simulate))
+app.command("learn")(as_command(learning.learn))
+app.command("check")(as_command(inspecting.check))
+app.command("convert")(as_command(inspecting.convert))
+app.command("list")(as_command(inspecting.catalogue))
 
 
 def main() -> None:

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from typer import Argument
 
-from beliefkit.cli import options
+from beliefkit.cli import options, outputs
 from beliefkit.cli.sources import find_model
 from beliefkit.cli.terminal import aligned, as_json, note
 from beliefkit.framework.files.writing import write
@@ -41,7 +41,7 @@ def convert(
     json: options.Json = False,
 ) -> str:
     """Write a model in Cassandra's .pomdp format, which other solvers read."""
-    options.check_outputs(out)
+    outputs.check_writable(out)
     tabular = find_model(model, settings).compile()
     write(tabular, out)
     if tabular.costs:

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from beliefkit.cli import options
+from beliefkit.cli import options, outputs
 from beliefkit.cli.sources import assignments, defined_in_file, find, run_file
 from beliefkit.cli.terminal import as_json, progress_line
 from beliefkit.framework.criterion import valid_count
@@ -62,8 +62,8 @@ def learn(
     json: options.Json = False,
 ) -> str:
     """Compare learners by their regret on a problem whose parameters are unknown."""
-    options.check_outputs(csv)
-    options.check_picture(plot, plot_kind, ("regret", "posterior"))
+    outputs.check_writable(csv)
+    outputs.check_picture(plot, plot_kind, ("regret", "posterior"))
     for path in plugin or ():
         run_file(path.resolve())
     source, usual_episodes = _problem(study, settings, over, observe_rewards)
@@ -85,7 +85,7 @@ def learn(
         summary = result.summary(floor=floor)
     if csv is not None:
         result.rows().to_csv(csv)
-    options.save_picture(result, plot, plot_kind)
+    outputs.save_picture(result, plot, plot_kind)
     return as_json(_facts(study, result, summary)) if json else _side_by_side(result, summary)
 
 

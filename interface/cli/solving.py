@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from typer import Option
 
 import beliefkit
-from beliefkit.cli import options
+from beliefkit.cli import options, outputs
 from beliefkit.cli.sources import find_model
 from beliefkit.cli.terminal import aligned, as_json, note, progress_line
 from beliefkit.framework.criterion import Criterion
@@ -35,17 +35,17 @@ def solve(
     json: options.Json = False,
 ) -> str:
     """Find the best policy, with bounds on its value. Ctrl-C reports the best so far."""
-    options.check_outputs(csv, save)
-    options.check_picture(plot, plot_kind, ("policy", "vectors", "graph", "bounds"))
+    outputs.check_writable(csv, save)
+    outputs.check_picture(plot, plot_kind, ("policy", "vectors", "graph", "bounds"))
     source = find_model(model, settings)
     criterion = own_criterion(source).overridden(horizon, discount, average)
-    solution = _solved(source, criterion, method, tolerance, time_limit)
+    solution = _solve_with_progress(source, criterion, method, tolerance, time_limit)
     if save is not None:
         beliefkit.save(solution, save)
     if csv is not None:
         solution.policy.table().to_csv(csv)
-    options.save_picture(solution, plot, plot_kind)
-    return _told(_facts(solution), json)
+    outputs.save_picture(solution, plot, plot_kind)
+    return _formatted(_facts(solution), json)
 
 
 def simulate(
@@ -67,12 +67,12 @@ def simulate(
     json: options.Json = False,
 ) -> str:
     """Solve a model, then play its policy and report the returns."""
-    options.check_picture(plot)
+    outputs.check_picture(plot)
     valid_episodes(episodes)
     source = find_model(model, settings)
     if load is None:
         criterion = own_criterion(source).overridden(horizon, discount, average)
-        solution = _solved(source, criterion, method, tolerance, time_limit)
+        solution = _solve_with_progress(source, criterion, method, tolerance, time_limit)
         source = solution.model
     elif not isinstance(solution := beliefkit.load(load, source), Solution):
         raise beliefkit.ModelError(f"{load} holds a learner, not a solution")
@@ -87,12 +87,12 @@ def simulate(
             discount=discount,
             average=average,
         )
-    options.save_picture(played, plot)
+    outputs.save_picture(played, plot)
     outcome = {"episodes": episodes, "mean": played.mean, "standard_error": played.standard_error}
-    return _told(_facts(solution) | outcome, json)
+    return _formatted(_facts(solution) | outcome, json)
 
 
-def _solved(
+def _solve_with_progress(
     model: Model,
     criterion: Criterion,
     method: str,
@@ -106,7 +106,8 @@ def _solved(
         show(description="solving")
         try:
             while wait([work], timeout=0.1).not_done:
-                for _, lower, upper in job.problem.history[-1:]:
+                if job.problem.history:
+                    _, lower, upper = job.problem.history[-1]
                     gap = upper - lower
                     show(description=f"lower {lower:.7g}  upper {upper:.7g}  gap {gap:.3g}")
         except KeyboardInterrupt:
@@ -137,7 +138,7 @@ def _facts(solution: Solution) -> dict[str, Any]:
     }
 
 
-def _told(facts: dict[str, Any], json: bool) -> str:
+def _formatted(facts: dict[str, Any], json: bool) -> str:
     def shown(fact: Any) -> Any:
         if isinstance(fact, bool):
             return "yes" if fact else "no"

@@ -5,16 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from beliefkit.framework.arrays import Rows, starts
 from beliefkit.framework.family import Family
-from beliefkit.framework.labels import Space
-from beliefkit.framework.table import Table
-from beliefkit.framework.tabular import Model, Tabular
+from beliefkit.framework.tabular import Model
 from beliefkit.learners.learner import Agent
 from beliefkit.learners.registry import restore
 from beliefkit.learners.task import Task, Unit
 from beliefkit.saving.archive import expecting_damage
-from beliefkit.saving.fingerprint import Order, fingerprint, recognise, require_same
+from beliefkit.saving.fingerprint import fingerprint, recognise, require_same
+from beliefkit.saving.reordering import in_saved_order
 
 
 def agent_document(agent: Agent) -> dict[str, Any]:
@@ -56,27 +54,3 @@ def _setting(task: Task) -> dict[str, Any]:
         "grouping": family and family.groups,
         "observe_rewards": family and family.observe_rewards,
     }
-
-
-def in_saved_order(model: Tabular, orders: dict[str, Order]) -> Tabular:
-    """Of an MDP with one table."""
-    table, states = model.table(), np.argsort(orders["state"])
-    state, action = orders["state"][table.state], orders["action"][table.action]
-    pairs = np.lexsort((action, state))
-    column = orders["state"][table.transition.column].astype(np.int32)
-    entries = np.lexsort((column, np.argsort(pairs)[table.transition.owners()]))
-    first = starts(np.diff(table.transition.first)[pairs])
-    moved = Table(
-        first_pair=starts(np.diff(table.first_pair)[states]),
-        action=action[pairs].astype(np.int32),
-        reward=table.reward[pairs],
-        transition=Rows(first, column[entries], table.transition.weight[entries]),
-        realised_reward=None if table.realised_reward is None else table.realised_reward[entries],
-    )
-    arranged = copy.copy(model)
-    arranged.tables = (moved,)
-    arranged.states = Space([model.states[i] for i in states], "state")
-    arranged.actions = Space([model.actions[i] for i in np.argsort(orders["action"])], "action")
-    for name in ("start", "final_reward", "terminal"):
-        setattr(arranged, name, getattr(model, name)[states])
-    return arranged

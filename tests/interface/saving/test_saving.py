@@ -12,10 +12,10 @@ import beliefkit as bk
 from beliefkit.framework.labels import Space
 from beliefkit.learners.registry import learner_class, learner_names
 from beliefkit.models import MachineRepair, Tiger
-from beliefkit.saving.agents import in_saved_order
 from beliefkit.saving.archive import read_archive, write_archive
 from beliefkit.saving.fingerprint import fingerprint, recognise
 from beliefkit.saving.labels import hashes
+from beliefkit.saving.reordering import in_saved_order
 from beliefkit.solvers.registry import methods
 
 pytestmark = pytest.mark.filterwarnings("ignore::beliefkit.ApproximationWarning")

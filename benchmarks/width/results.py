@@ -1,0 +1,53 @@
+"""Saving, loading and plotting."""
+
+from functools import partial
+
+import numpy as np
+import plain
+from inputs import TWO, Case, graph, regrets, reservoir, reservoirs, solved
+from matplotlib.figure import Figure
+
+import beliefkit as bk
+
+LINE = "a bare line plot"
+
+
+def cases():
+    yield Case("save a solution", 100, "states", "`numpy.savez`", save)
+    yield Case("load a solution", 100, "states", "`numpy.load`", load)
+    yield Case("save and load a learner", 10, "states", "solving the candidates", restart, TWO)
+    yield Case("plot a policy", 100, "states", LINE, lambda n: plot(solved(n, horizon=50)))
+    yield Case("plot alpha vectors", 5, "states", LINE, lambda n: plot(graph(n)), TWO)
+    yield Case("plot regret", 50, "replications", LINE, lambda n: plot(regrets("ps", n)), TWO)
+
+
+def save(levels):
+    solution = solved(levels, horizon=50)
+    arrays = solution.policy.choice, solution.bounds.lower, solution.bounds.upper
+    return partial(bk.save, solution, "saved.bk"), partial(np.savez, "plain.npz", *arrays)
+
+
+def load(levels):
+    for job in save(levels):
+        job()
+    return partial(bk.load, "saved.bk", reservoir(levels)), lambda: dict(np.load("plain.npz"))
+
+
+def restart(levels):
+    family = reservoirs(levels, 5)
+    agent = bk.learner("idps", family, episodes=40)
+
+    def again():
+        bk.save(agent, "agent.bk")
+        bk.load("agent.bk", family).choose()
+
+    return again, lambda: [plain.value_iteration(model, 5) for model in family.models]
+
+
+def plot(subject):
+    def line():
+        figure = Figure(figsize=(8, 4.5), layout="constrained")
+        figure.add_subplot().plot(range(50))
+        figure.savefig("line.png", dpi=150)
+
+    return partial(bk.plot, subject, "picture.png"), line
