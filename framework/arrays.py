@@ -68,6 +68,10 @@ class Rows(NamedTuple):
         shape = (len(self.first) - 1, columns)
         return sparse.csr_array((self.weight, self.column, self.first), shape=shape)
 
+    def sizes(self) -> Indices:
+        """The number of entries in each row."""
+        return sizes(self.first)
+
     def owners(self) -> Indices:
         """The row of each entry."""
         return owners(self.first)
@@ -80,27 +84,34 @@ class Rows(NamedTuple):
         return totals
 
 
+# These run many times in a small solve, where the wrappers np.diff, np.repeat and np.cumsum would
+# cost more than the work.
+def sizes(first: Indices) -> Indices:
+    """The size of each group, given where each group starts."""
+    return first[1:] - first[:-1]
+
+
 def owners(first: Indices) -> Indices:
     """The group of each item, given where each group starts."""
-    return np.repeat(np.arange(len(first) - 1, dtype=np.int32), np.diff(first))
+    return np.arange(len(first) - 1, dtype=np.int32).repeat(sizes(first))
 
 
 def starts(counts: Any) -> Indices:
     """Where each group starts, and where the last one ends, given their sizes."""
     first = np.zeros(len(counts) + 1, np.int32)
-    np.cumsum(counts, out=first[1:])
+    np.add.accumulate(counts, dtype=np.int32, out=first[1:])
     return first
 
 
 def joined(firsts: Sequence[Indices]) -> Indices:
     """Where each group starts once several lists of groups are put end to end."""
-    return starts(np.concatenate([np.diff(first) for first in firsts]))
+    return starts(np.concatenate([sizes(first) for first in firsts]))
 
 
 def members(first: Indices, groups: Any) -> tuple[Indices, Indices]:
     """Where these groups start once they are put side by side, and the items that they hold."""
-    sizes = first[1:][groups] - first[:-1][groups]
-    packed = starts(sizes)
-    items = np.repeat(first[groups] - packed[:-1], sizes)
+    counts = first[1:][groups] - first[:-1][groups]
+    packed = starts(counts)
+    items = (first[groups] - packed[:-1]).repeat(counts)
     items += np.arange(packed[-1], dtype=np.int32)
     return packed, items

@@ -1,12 +1,12 @@
 """The loops that play episodes: a compiled one for a controller, and one for any Python policy."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from beliefkit.framework.arrays import Flags, Floats, Indices
-from beliefkit.framework.kernels import in_parallel, kernel
+from beliefkit.framework.arrays import Flags, Floats, Indices, Rows
+from beliefkit.framework.kernels import in_parallel, kernel, wide
 from beliefkit.framework.policies.base import NOTHING, Policy, PolicyRun
 from beliefkit.framework.policies.controller import Controller, no_action_error
 from beliefkit.framework.sampling import Streams, draw, uniform
@@ -68,20 +68,17 @@ def _play(
     trace: Floats,  # of the one episode, or empty
 ) -> int:
     """Gives -1, or a state in which the policy had no allowed action."""
-    choices = controller.choices
     for episode in range(len(random)):
-        state, node = first_state(world.start, random, episode), controller.start
+        state = first_state(world.start, random, episode)
+        node = _choose(controller.start, wide(0), random, episode)
         stage, total, weight = 0, 0.0, 1.0
         if len(trace):
             trace[0, STATE] = state
         while stage < rules.max_steps and not rules.ended[state]:
             row = node * controller.stride + state if controller.stride else node
-            entry, options = choices.first[row], choices.first[row + 1] - choices.first[row]
-            if options == 0:
+            action = _choose(controller.choices, row, random, episode)
+            if action < 0:
                 return state
-            if options > 1:
-                entry = draw(choices, row, uniform(random, episode))
-            action: Any = np.int64(choices.column[entry])  # as from Python: one `step` serves both
             following, observation, reward = step(world, stage, state, action, random, episode)
             if following < 0:
                 return state
@@ -96,6 +93,15 @@ def _play(
                 trace[stage, OBSERVATION], trace[stage, REWARD] = observation, reward
         returns[episode], steps[episode] = total, stage
     return -1
+
+
+@kernel(_nrt=False, forceinline=True)
+def _choose(rows: Rows, row: int, random: Streams, stream: int) -> int:
+    """A column drawn from the row, or -1 if it is empty. A sure one uses no random number."""
+    entry, options = rows.first[row], rows.first[row + 1] - rows.first[row]
+    if options > 1:
+        entry = draw(rows, row, uniform(random, stream))
+    return wide(rows.column[entry]) if options else -1
 
 
 def play_python(model: Tabular, policy: Policy, rules: Rules, random: Streams) -> Rollouts:

@@ -42,6 +42,10 @@ now = _WorkingTime()
 event.register("numba:compiler_lock", now)
 
 
+class OutOfTime(Exception):
+    """The clock ran out in the middle of a step. The caller falls back on its last bounds."""
+
+
 class Clock:
     """Time left for a piece of work. `stop()` ends it early, from any thread or signal handler."""
 
@@ -60,6 +64,10 @@ class Clock:
 
     def expired(self) -> bool:
         return now() >= self.deadline
+
+    def check(self) -> None:
+        if self.expired():
+            raise OutOfTime
 
     def share(self, seconds: float) -> "Clock":
         """A clock for one part of the work, which never outlasts this one."""

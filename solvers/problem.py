@@ -10,12 +10,10 @@ import numpy as np
 from beliefkit.framework.arrays import Floats
 from beliefkit.framework.criterion import Criterion
 from beliefkit.framework.magnitudes import typical_size
-from beliefkit.framework.policies.states import RandomisedPolicy, StatePolicy
-from beliefkit.framework.policies.vectors import VectorPolicy
 from beliefkit.framework.tabular import Tabular
 from beliefkit.solvers.bounds import Bounds
 from beliefkit.solvers.clock import Clock
-from beliefkit.solvers.solution import Solution
+from beliefkit.solvers.solution import AnyPolicy, Solution
 
 # Default tolerances, relative to the value.
 EXACT = 1e-7
@@ -59,7 +57,7 @@ class Problem:
     def solution(
         self,
         method: str,
-        policy: StatePolicy | RandomisedPolicy | VectorPolicy,
+        policy: AnyPolicy,
         bounds: Bounds,
         *,
         at_start: tuple[float, float] | None = None,

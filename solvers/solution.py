@@ -2,7 +2,7 @@
 
 import warnings
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -10,11 +10,14 @@ from beliefkit.framework.arrays import Floats
 from beliefkit.framework.belief import belief_vector
 from beliefkit.framework.criterion import Criterion
 from beliefkit.framework.errors import ApproximationWarning, ModelError
+from beliefkit.framework.policies.mixed import MixedPolicy
 from beliefkit.framework.policies.states import RandomisedPolicy, StatePolicy
 from beliefkit.framework.policies.vectors import VectorPolicy
 from beliefkit.framework.report import Report
 from beliefkit.framework.tabular import Tabular
 from beliefkit.solvers.bounds import Bounds, StateBounds
+
+AnyPolicy: TypeAlias = StatePolicy | RandomisedPolicy | MixedPolicy | VectorPolicy
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -24,7 +27,7 @@ class Solution:
     model: Tabular
     criterion: Criterion
     method: str
-    policy: StatePolicy | RandomisedPolicy | VectorPolicy
+    policy: AnyPolicy
     bounds: Bounds
     lower: float
     upper: float

@@ -10,17 +10,21 @@ from beliefkit.framework.criterion import Criterion
 from beliefkit.framework.errors import ModelError
 from beliefkit.framework.labels import show
 from beliefkit.framework.policies.base import Policy, TabularPolicy
+from beliefkit.framework.policies.mixed import MixedPolicy
 from beliefkit.framework.policies.states import MarkovPolicy
 from beliefkit.framework.policies.vectors import GraphPolicy
 from beliefkit.framework.tabular import Model, Tabular, compiled_for, own_criterion
 
 
 class Controller(NamedTuple):
-    """A finite-state machine. In an MDP its node is the stage, and it also sees the state."""
+    """A finite-state machine.
+
+    In an MDP it also sees the state, and its node is the stage, or a mixed policy's component.
+    """
 
     choices: Rows  # [node * stride + state, action] in an MDP, [node, action] in a POMDP
     successor: Indices  # [node, observation]; an MDP has the one observation 0
-    start: int
+    start: Rows  # one row: the probability of starting in each node
     stride: int  # the number of states in an MDP; 0 in a POMDP
 
 
@@ -48,7 +52,12 @@ def setting(
 def controller(policy: Policy, model: Tabular) -> Controller | None:
     """None for a policy that can only be asked. Where it has no answer, the row is empty."""
     if isinstance(policy, MarkovPolicy):
-        return _from_states(policy, model)
+        stages = np.arange(policy.criterion.horizon or 1, dtype=np.int32)
+        successor = np.minimum(stages + 1, stages[-1])
+        return _from_states(policy, model, successor, Rows.certain([0]))
+    if isinstance(policy, MixedPolicy):
+        components = np.arange(len(policy.weight), dtype=np.int32)
+        return _from_states(policy, model, components, Rows.of(policy.weight[None]))
     return _from_graph(policy, model) if isinstance(policy, GraphPolicy) else None
 
 
@@ -61,19 +70,19 @@ def no_action_error(model: Tabular, state: int) -> ModelError:
     )
 
 
-def _from_states(policy: MarkovPolicy, model: Tabular) -> Controller:
-    layers = policy.criterion.horizon or 1
+def _from_states(
+    policy: MarkovPolicy | MixedPolicy, model: Tabular, successor: Indices, start: Rows
+) -> Controller:
     choices = policy.choices()
     same = policy.model.states == model.states and policy.model.actions == model.actions
     if not same or policy.explored is not None:
         own_state = policy.model.states.locate(model.states)
-        rows = np.arange(layers)[:, None] * len(policy.model.states) + own_state
+        rows = np.arange(len(successor))[:, None] * len(policy.model.states) + own_state
         rows[:, own_state < 0] = -1
         if policy.explored is not None:
             rows[~policy.explored[:, own_state]] = -1
         choices = _matched(choices, rows.ravel(), policy, model)
-    successor = np.minimum(np.arange(1, layers + 1, dtype=np.int32), layers - 1)
-    return Controller(choices, successor[:, None], 0, len(model.states))
+    return Controller(choices, successor[:, None], start, len(model.states))
 
 
 def _from_graph(policy: GraphPolicy, model: Tabular) -> Controller:
@@ -84,7 +93,7 @@ def _from_graph(policy: GraphPolicy, model: Tabular) -> Controller:
     return Controller(
         _matched(choices, np.append(np.arange(lost), -1), policy, model),
         np.ascontiguousarray(np.where(successor < 0, lost, successor), np.int32),
-        policy.start_node,
+        Rows.certain([policy.start_node]),
         0,
     )
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from beliefkit.framework.arrays import Floats, Indices
+from beliefkit.framework.arrays import Floats, Indices, Rows
 from beliefkit.framework.errors import ModelError
 from beliefkit.framework.labels import show
 from beliefkit.framework.policies.base import TabularPolicy
@@ -26,6 +26,10 @@ class MixedPolicy(TabularPolicy):
     @cached_property
     def components(self) -> list[StatePolicy]:
         return [StatePolicy(self.model, self.criterion, row[None]) for row in self.choice]
+
+    def choices(self) -> Rows:
+        """[component * states + state, action]"""
+        return Rows.certain(self.choice.ravel())
 
     def start(self, belief: Any = None, stage: int = 0, seed: int | None = None) -> StateRun:
         """Draw a component and begin a run of it. `seed` fixes the draw."""

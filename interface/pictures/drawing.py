@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 
 from beliefkit.framework.belief import Belief
 from beliefkit.framework.errors import ModelError
+from beliefkit.framework.policies.mixed import MixedPolicy
 from beliefkit.framework.policies.states import MarkovPolicy
 from beliefkit.framework.policies.vectors import GraphPolicy, VectorPolicy
 from beliefkit.framework.simulation import Simulation
@@ -20,9 +21,9 @@ from beliefkit.solvers.solution import Solution
 _PICTURES: dict[str, tuple[Any, Callable[[Axes, Any, int], None]]] = {
     "regret": (Result, learning.regret),
     "posterior": (Result, learning.posterior),
-    "policy": (MarkovPolicy, solving.state_policy),
+    "policy": (MarkovPolicy | MixedPolicy, solving.state_policy),
     "vectors": (VectorPolicy, solving.alpha_vectors),
-    "graph": (GraphPolicy | MarkovPolicy, graph.policy_graph),
+    "graph": (GraphPolicy | MarkovPolicy | MixedPolicy, graph.policy_graph),
     "bounds": (Solution, solving.bounds),
     "belief": (Belief, solving.belief),
     "returns": (Simulation, solving.returns),

@@ -1,6 +1,7 @@
 """Pictures of solutions, policies, beliefs and simulations."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from matplotlib.patches import Patch
 
 from beliefkit.framework.belief import Belief
 from beliefkit.framework.errors import ModelError
+from beliefkit.framework.policies.mixed import MixedPolicy
 from beliefkit.framework.policies.states import MarkovPolicy
 from beliefkit.framework.policies.vectors import VectorPolicy
 from beliefkit.framework.simulation import Simulation
@@ -20,11 +22,12 @@ from beliefkit.solvers.solution import Solution
 _MOST_CELLS = 2000  # across a picture; more than any screen can show apart
 
 
-def state_policy(ax: Axes, policy: MarkovPolicy, stage: int) -> None:
+def state_policy(ax: Axes, policy: MarkovPolicy | MixedPolicy, stage: int) -> None:
     """The likeliest action by state and stage, with a dot where the policy randomises."""
     model = policy.model
     stride = math.ceil(len(model.states) / _MOST_CELLS)
-    layers = np.arange(policy.criterion.horizon or 1)
+    axis_name, layer_names = _layers(policy)
+    layers = np.arange(len(layer_names))
     rows = (layers[:, None] * len(model.states) + np.arange(0, len(model.states), stride)).ravel()
     choices = policy.choices().take(rows)
     likeliest_first = np.lexsort((-choices.weight, choices.owners()))
@@ -44,9 +47,16 @@ def state_policy(ax: Axes, policy: MarkovPolicy, stage: int) -> None:
     if entries:
         legend(ax, entries, "action")
     label_ticks(ax.yaxis, model.states[::stride])
-    label_ticks(ax.xaxis, range(len(layers)) if policy.criterion.horizon else ["every stage"])
-    ax.set(ylabel="state", xlabel="stage" if policy.criterion.horizon else "")
+    label_ticks(ax.xaxis, layer_names)
+    ax.set(ylabel="state", xlabel=axis_name)
     ax.set_title(f"Policy for {caption(model.name)}, {policy.criterion}")
+
+
+def _layers(policy: MarkovPolicy | MixedPolicy) -> tuple[str, Sequence[Any]]:
+    if isinstance(policy, MixedPolicy):
+        return "probability of being drawn at the start", [f"{w:.3g}" for w in policy.weight]
+    horizon = policy.criterion.horizon
+    return ("stage", range(horizon)) if horizon else ("", ["every stage"])
 
 
 def alpha_vectors(ax: Axes, policy: VectorPolicy, stage: int) -> None:

@@ -62,7 +62,9 @@ class _Chain:
 
     def _start(self) -> tuple[Any, Floats]:
         held = np.flatnonzero(self.model.start)
-        return self.machine.start * len(self.model.states) + held, self.model.start[held]
+        nodes = self.machine.start
+        places = nodes.column[:, None].astype(np.int64) * len(self.model.states) + held
+        return places.ravel(), np.outer(nodes.weight, self.model.start[held]).ravel()
 
     def _reachable(self, start: Any) -> tuple[Any, Floats, SparseMatrix]:
         """The sorted places that `start` leads to, with their rewards and the moves among them."""

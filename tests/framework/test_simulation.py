@@ -7,6 +7,8 @@ from hypothesis import strategies as st
 
 import beliefkit as bk
 from beliefkit import testing
+from beliefkit.framework.criterion import Criterion
+from beliefkit.framework.policies.mixed import MixedPolicy
 from beliefkit.models import MachineRepair, RiverSwim, Tiger
 
 
@@ -104,3 +106,16 @@ def test_bad_arguments_are_refused(wrong):
 def test_an_episode_must_have_matching_lengths():
     with pytest.raises(bk.ModelError, match="2 actions has 3 states, not 2"):
         bk.Episode(actions=["a", "b"], states=[0, 1])
+
+
+def test_a_mixed_policy_draws_once_for_each_episode(tmp_path):
+    model = bk.TabularMDP(np.ones((2, 1, 1)), [[0.0, 1.0]], discount=0.5)
+    choice = np.array([[0], [1]], np.int32)
+    policy = MixedPolicy(model, Criterion(discount=0.5), np.array([0.25, 0.75]), choice)
+    played = bk.simulate(model, policy, 4000)
+    assert set(played.returns.round(6)) == {0, 2}
+    assert played.mean == pytest.approx(1.5, abs=4 * played.standard_error)
+    assert np.array_equal(played.returns, bk.simulate(model, policy, 4000).returns)
+    assert bk.evaluate(model, policy) == pytest.approx(1.5)
+    ticks = bk.plot(policy, tmp_path / "mixed.png").axes[0].get_xticklabels()
+    assert [tick.get_text() for tick in ticks] == ["0.25", "0.75"]
