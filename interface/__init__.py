@@ -36,8 +36,8 @@ from beliefkit.learners.continuing.imed import IMEDRL as IMEDRL
 from beliefkit.learners.continuing.q_learning import OptimisticQ as OptimisticQ
 from beliefkit.learners.continuing.strategy import ContinuingStrategy as ContinuingStrategy
 from beliefkit.learners.continuing.strategy import Run as Run
-from beliefkit.learners.continuing.thompson import DTS as DTS
-from beliefkit.learners.continuing.thompson import TSDE as TSDE
+from beliefkit.learners.continuing.thompson.learners import DTS as DTS
+from beliefkit.learners.continuing.thompson.learners import TSDE as TSDE
 from beliefkit.learners.continuing.ucrl import KLUCRL as KLUCRL
 from beliefkit.learners.continuing.ucrl import UCRL2 as UCRL2
 from beliefkit.learners.episodic.bound import regret_bound as regret_bound

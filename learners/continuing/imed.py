@@ -1,4 +1,9 @@
-"""IMED-RL: take the action against which there is the least evidence."""
+"""IMED-RL: take the action against which there is the least evidence.
+
+With the bias h of the observed model, let q = r + P · h, and m be the state's highest q. An action
+taken N times has the index N * K + ln N, where K is the least Kullback-Leibler divergence from its
+observed outcomes to any that would make its q reach m. The least index is played.
+"""
 
 import math
 from functools import partial
@@ -7,22 +12,22 @@ from typing import NamedTuple
 import numpy as np
 
 from beliefkit.framework.arrays import Floats
-from beliefkit.framework.kernels import kernel
-from beliefkit.learners.continuing.course import Course, advance_inline
-from beliefkit.learners.continuing.learner import (
-    CompiledMind,
-    ContinuingLearner,
-    Kernels,
-    MindMaker,
-)
-from beliefkit.learners.continuing.setting import (
-    TIE,
+from beliefkit.framework.kernels import kernel, wide
+from beliefkit.learners.continuing.algorithm import CompiledAlgorithm, Kernels
+from beliefkit.learners.continuing.knowledge import (
     Counts,
-    Setting,
-    first_best,
-    move_counts,
+    Knowledge,
+    knowledge_of,
+    require_small,
     scaled,
-    setting_of,
+)
+from beliefkit.learners.continuing.learner import AlgorithmFactory, ContinuingLearner
+from beliefkit.learners.continuing.rollout import Rollout, take_steps_inline
+from beliefkit.learners.continuing.value_iteration import (
+    TIE,
+    best_pair,
+    expected_value,
+    relative_value_iteration,
 )
 from beliefkit.learners.registry import register
 from beliefkit.learners.task import Task
@@ -31,40 +36,48 @@ TOLERANCE = 1e-3
 MOST_SWEEPS = 3000
 
 
-class Memory(NamedTuple):
-    visits: Counts  # [pair]
-    rows: Floats  # [pair, next state]: observed shares, with one more visit spread over all states
-    rewards: Floats  # [pair], scaled: known, or the mean so far
-    least_visits: Floats  # [state]: its actions with fewer stay out of the bias
-    bias: Floats  # [state], at most 0
-
-
-class Estimates(NamedTuple):
-    setting: Setting
-    memory: Memory
-    worth: Floats  # [pair], scratch
-
-
 @register("imed-rl")
 class IMEDRL(ContinuingLearner):
     """Indexed minimum empirical divergence (Pesquerel and Maillard, 2022), for ergodic models."""
 
-    def minds(self, task: Task) -> MindMaker:
-        return partial(_mind, setting_of(task))
+    def factory(self, task: Task) -> AlgorithmFactory:
+        knowledge = knowledge_of(task)
+        require_small(knowledge)
+        return partial(_start, knowledge)
 
 
-def _mind(setting: Setting, seed: int) -> CompiledMind:
-    pairs, states = move_counts(setting).shape
-    visits, rows = np.zeros(pairs, np.int64), np.full((pairs, states), 1 / states)
-    memory = Memory(visits, rows, setting.reward.copy(), np.zeros(states), np.zeros(states))
-    return CompiledMind(
-        Kernels(_decide, _learn, _play), Estimates(setting, memory, np.zeros(pairs))
+class EmpiricalModel(NamedTuple):
+    knowledge: Knowledge
+    visits: Counts  # [pair]
+    rows: Floats  # [pair, next state]: observed shares, with one more visit spread evenly
+    rewards: Floats  # [pair], scaled: known, or the mean so far
+    least_visits: Floats  # [state]: its pairs with at least these many form the skeleton
+    bias: Floats  # [state], at most 0: of the skeleton
+    skeleton_rewards: Floats  # [pair], scratch: -inf outside the skeleton
+    scores: Floats  # [pair], scratch
+
+
+def _start(knowledge: Knowledge, seed: int) -> CompiledAlgorithm:
+    pairs, states = knowledge.shape
+    saved = {
+        "visits": np.zeros(pairs, np.int64),
+        "rows": np.tile(knowledge.ordinary / knowledge.ordinary.sum(), (pairs, 1)),
+        "rewards": knowledge.reward.copy(),
+        "least_visits": np.zeros(states),
+        "bias": np.zeros(states),
+    }
+    model = EmpiricalModel(
+        knowledge, **saved, skeleton_rewards=np.zeros(pairs), scores=np.zeros(pairs)
     )
+    return CompiledAlgorithm(Kernels(_decide, _learn, _play), model, saved, knowledge.first_pair)
 
 
 @kernel(_nrt=False, forceinline=False)
-def divergence(row: Floats, bias: Floats, shortfall: float, room: float) -> float:
-    """The supremum over 0 <= x < 1 / room of the mean of ln(1 - x * (bias - shortfall))."""
+def least_divergence(row: Floats, bias: Floats, shortfall: float, room: float) -> float:
+    """K = the supremum over 0 <= x < 1 / room of row · ln(1 + x * (shortfall - bias)).
+
+    `shortfall` is m - r, and `room` is 1 - m. This is Newton's method, guarded by bisection.
+    """
     low, high = 0.0, (1 - 1e-12) / max(room, TIE)
     x, tried_end = 0.0, False
     for _ in range(100):
@@ -77,76 +90,57 @@ def divergence(row: Floats, bias: Floats, shortfall: float, room: float) -> floa
             break
         x += slope / curvature
         if not low < x < high:
-            x, tried_end = (low + high) / 2 if tried_end else high, True
+            x = (low + high) / 2 if tried_end else high
+            tried_end = True
     total = 0.0
     for state in range(len(row)):
         total += row[state] * math.log1p(x * (shortfall - bias[state]))
     return max(total, 0.0)
 
 
-@kernel(_nrt=False, forceinline=False, fastmath={"reassoc", "contract"})
-def _expected(rows: Floats, pair: int, bias: Floats) -> float:
-    total = 0.0
-    for state in range(len(bias)):
-        total += rows[pair, state] * bias[state]
-    return total
-
-
 @kernel(_nrt=False, forceinline=True)
-def _decide(estimates: Estimates, state: int) -> int:
-    setting, (visits, rows, rewards, _, bias), worth = estimates
-    pairs, most = range(np.int64(setting.first_pair[state]), setting.first_pair[state + 1]), -np.inf
+def _decide(model: EmpiricalModel, state: int) -> int:
+    knowledge, visits, rows, rewards, _, bias, _, scores = model
+    pairs = range(wide(knowledge.first_pair[state]), knowledge.first_pair[state + 1])
+    worth_trying = 0.0 if knowledge.ordinary[state] else -np.inf  # a known penalty is not
+    most = -np.inf
     for pair in pairs:
-        if visits[pair] == 0 and setting.reward[pair] >= 0:  # a known penalty need not be tried
+        if visits[pair] == 0 and knowledge.reward[pair] >= worth_trying:
             return pair
-        worth[pair] = min(rewards[pair], 1.0) + _expected(rows, pair, bias)
-        most = max(most, worth[pair])
-    for pair in pairs:
-        if worth[pair] >= most - TIE:
-            worth[pair] = -math.log(max(1, visits[pair]))
-        elif setting.reward[pair] < 0:
-            worth[pair] = -np.inf
+        scores[pair] = min(rewards[pair], 1.0) + expected_value(rows, pair, bias)
+        most = max(most, scores[pair])
+    for pair in pairs:  # each q gives way to minus the index
+        if scores[pair] >= most - TIE:
+            scores[pair] = -math.log(max(1, visits[pair]))
+        elif knowledge.reward[pair] < worth_trying:
+            scores[pair] = -np.inf
         else:
-            evidence = divergence(rows[pair], bias, most - min(rewards[pair], 1.0), 1 - most)
-            worth[pair] = -visits[pair] * evidence - math.log(visits[pair])
-    return first_best(setting.first_pair, state, worth)
+            shortfall = most - min(rewards[pair], 1.0)
+            divergence = least_divergence(rows[pair], bias, shortfall, 1 - most)
+            scores[pair] = -visits[pair] * divergence - math.log(visits[pair])
+    return best_pair(knowledge.first_pair, state, scores)
 
 
 @kernel(_nrt=False, forceinline=True)
-def _learn(estimates: Estimates, state: int, pair: int, reward: float, following: int) -> None:
-    setting, (visits, rows, rewards, least_visits, _), _ = estimates
+def _learn(model: EmpiricalModel, state: int, pair: int, reward: float, next_state: int) -> None:
+    knowledge, visits, rows, rewards, least_visits, bias, skeleton_rewards, scores = model
+    first_pair = knowledge.first_pair
     visits[pair] += 1
     share = 1 / (visits[pair] + 1)
-    for each in range(rows.shape[1]):
+    for each in range(len(bias)):
         rows[pair, each] *= 1 - share
-    rows[pair, following] += share
-    if not setting.known[pair]:
-        rewards[pair] += (scaled(setting, reward) - rewards[pair]) / visits[pair]
+    rows[pair, next_state] += share
+    if not knowledge.known[pair]:
+        rewards[pair] += (scaled(knowledge, reward) - rewards[pair]) / visits[pair]
     least_visits[state] = max(least_visits[state], math.log(visits[pair]) ** 2)
-    _settle_bias(estimates)
-
-
-@kernel(_nrt=False, forceinline=False)
-def _settle_bias(estimates: Estimates) -> None:
-    """Value iteration from the last bias, over the actions that have been tried enough."""
-    setting, (visits, rows, rewards, least_visits, bias), worth = estimates
-    for _ in range(MOST_SWEEPS):
-        for state in range(len(bias)):
-            for pair in range(np.int64(setting.first_pair[state]), setting.first_pair[state + 1]):
-                worth[pair] = -np.inf
-                if visits[pair] >= least_visits[state]:
-                    worth[pair] = rewards[pair] + _expected(rows, pair, bias)
-        least, most, top = np.inf, -np.inf, -np.inf
-        for state in range(len(bias)):
-            value = worth[first_best(setting.first_pair, state, worth)]
-            least, most = min(least, value - bias[state]), max(most, value - bias[state])
-            bias[state], top = value, max(top, value)
-        for state in range(len(bias)):
-            bias[state] -= top
-        if not most - least >= TOLERANCE:
-            return
+    for each in range(len(bias)):
+        for own in range(wide(first_pair[each]), first_pair[each + 1]):
+            skeleton_rewards[own] = rewards[own] if visits[own] >= least_visits[each] else -np.inf
+    relative_value_iteration(
+        first_pair, skeleton_rewards, rows, TOLERANCE, wide(MOST_SWEEPS), bias, scores
+    )
 
 
 @kernel(_nrt=False)
-def _play(estimates: Estimates, course: Course, until: int) -> None:
-    advance_inline(_decide, _learn, estimates, course, until)
+def _play(model: EmpiricalModel, rollout: Rollout, until: int) -> None:
+    take_steps_inline(_decide, _learn, model, rollout, until)

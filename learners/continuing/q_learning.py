@@ -9,29 +9,13 @@ from pydantic import Field
 
 from beliefkit.framework.arrays import Floats
 from beliefkit.framework.kernels import kernel
-from beliefkit.learners.continuing.course import Course, advance_inline
-from beliefkit.learners.continuing.learner import (
-    CompiledMind,
-    ContinuingLearner,
-    Kernels,
-    MindMaker,
-)
-from beliefkit.learners.continuing.setting import Counts, Setting, first_best, scaled, setting_of
+from beliefkit.learners.continuing.algorithm import CompiledAlgorithm, Kernels
+from beliefkit.learners.continuing.knowledge import Counts, Knowledge, knowledge_of, scaled
+from beliefkit.learners.continuing.learner import AlgorithmFactory, ContinuingLearner
+from beliefkit.learners.continuing.rollout import Rollout, take_steps_inline
+from beliefkit.learners.continuing.value_iteration import best_pair
 from beliefkit.learners.registry import register
 from beliefkit.learners.task import Task
-
-
-class Memory(NamedTuple):
-    visits: Counts  # [pair]
-    estimates: Floats  # [pair]
-    ceilings: Floats  # [pair]: the lowest that the estimate has been
-
-
-class QTables(NamedTuple):
-    setting: Setting
-    memory: Memory
-    horizon: float
-    bonus: float
 
 
 @register("optimistic-q")
@@ -44,32 +28,42 @@ class OptimisticQ(ContinuingLearner):
     horizon: float = Field(default=100, ge=1, allow_inf_nan=False)
     bonus: float = Field(default=1, ge=0, allow_inf_nan=False)
 
-    def minds(self, task: Task) -> MindMaker:
-        return partial(_mind, setting_of(task), self.horizon, self.bonus)
+    def factory(self, task: Task) -> AlgorithmFactory:
+        return partial(_start, knowledge_of(task), self.horizon, self.bonus)
 
 
-def _mind(setting: Setting, horizon: float, bonus: float, seed: int) -> CompiledMind:
-    ceilings = horizon + np.minimum(setting.reward, 0)  # a known penalty need not be tried
-    memory = Memory(np.zeros(len(ceilings), np.int64), ceilings.copy(), ceilings)
-    return CompiledMind(Kernels(_decide, _learn, _play), QTables(setting, memory, horizon, bonus))
+class QTables(NamedTuple):
+    knowledge: Knowledge
+    horizon: float
+    bonus: float
+    visits: Counts  # [pair]
+    estimates: Floats  # [pair]: Q
+    ceilings: Floats  # [pair]: the lowest that Q has been, on which the learner is greedy
+
+
+def _start(knowledge: Knowledge, horizon: float, bonus: float, seed: int) -> CompiledAlgorithm:
+    q = horizon + np.minimum(knowledge.reward, 0)  # a known penalty need not be tried
+    saved = {"visits": np.zeros(len(q), np.int64), "estimates": q, "ceilings": q.copy()}
+    tables = QTables(knowledge, horizon, bonus, **saved)
+    return CompiledAlgorithm(Kernels(_decide, _learn, _play), tables, saved, knowledge.first_pair)
 
 
 @kernel(_nrt=False, forceinline=True)
 def _decide(tables: QTables, state: int) -> int:
-    return first_best(tables.setting.first_pair, state, tables.memory.ceilings)
+    return best_pair(tables.knowledge.first_pair, state, tables.ceilings)
 
 
 @kernel(_nrt=False, forceinline=True)
-def _learn(tables: QTables, state: int, pair: int, reward: float, following: int) -> None:
-    setting, (visits, estimates, ceilings), horizon, bonus = tables
+def _learn(tables: QTables, state: int, pair: int, reward: float, next_state: int) -> None:
+    knowledge, horizon, bonus, visits, estimates, ceilings = tables
     visits[pair] += 1
-    target = setting.reward[pair] if setting.known[pair] else scaled(setting, reward)
-    target += (1 - 1 / horizon) * ceilings[_decide(tables, following)]
+    target = knowledge.reward[pair] if knowledge.known[pair] else scaled(knowledge, reward)
+    target += (1 - 1 / horizon) * ceilings[_decide(tables, next_state)]
     target += bonus * math.sqrt(horizon / visits[pair])
     estimates[pair] += (horizon + 1) / (horizon + visits[pair]) * (target - estimates[pair])
     ceilings[pair] = min(ceilings[pair], estimates[pair])
 
 
 @kernel(_nrt=False)
-def _play(tables: QTables, course: Course, until: int) -> None:
-    advance_inline(_decide, _learn, tables, course, until)
+def _play(tables: QTables, rollout: Rollout, until: int) -> None:
+    take_steps_inline(_decide, _learn, tables, rollout, until)

@@ -12,13 +12,14 @@ import numpy as np
 
 from beliefkit.framework.arrays import Flags, Floats, owners
 from beliefkit.framework.errors import ModelError
-from beliefkit.learners.continuing.course import Course, advance
-from beliefkit.learners.continuing.learner import ContinuingLearner, Mind, MindMaker
-from beliefkit.learners.continuing.setting import Setting, setting_of
+from beliefkit.learners.continuing.algorithm import Algorithm
+from beliefkit.learners.continuing.knowledge import Knowledge, knowledge_of
+from beliefkit.learners.continuing.learner import AlgorithmFactory, ContinuingLearner
+from beliefkit.learners.continuing.rollout import Rollout, take_steps
 from beliefkit.learners.registry import name_of
 from beliefkit.learners.task import Task
 
-_OWN = "run."  # sets the strategy's names apart from the rest of a snapshot
+_PREFIX = "run."  # sets the strategy's names apart from the rest of a snapshot
 
 
 class Run(SimpleNamespace):
@@ -43,47 +44,47 @@ class ContinuingStrategy(ContinuingLearner):
     def update(self, run: Run, state: int, action: int, reward: float, next_state: int) -> None:
         """Learn from a step, whose reward is scaled as `run.reward` is."""
 
-    def minds(self, task: Task) -> MindMaker:
-        return partial(_PythonMind, self, setting_of(task))
+    def factory(self, task: Task) -> AlgorithmFactory:
+        return partial(_PythonAlgorithm, self, knowledge_of(task))
 
 
-class _PythonMind(Mind):
-    def __init__(self, strategy: ContinuingStrategy, setting: Setting, seed: int) -> None:
-        self.strategy, self.setting = strategy, setting
-        self.pair = np.full((len(setting.first_pair) - 1, setting.actions), -1)
-        self.pair[owners(setting.first_pair), setting.action] = np.arange(len(setting.action))
-        reward = np.where(self.pair >= 0, setting.reward[self.pair], -np.inf)
-        random = np.random.default_rng(seed)
-        self.run = Run(allowed=self.pair >= 0, reward=reward, random=random, steps=0)
+class _PythonAlgorithm(Algorithm):
+    def __init__(self, strategy: ContinuingStrategy, knowledge: Knowledge, seed: int) -> None:
+        self.strategy, self.knowledge = strategy, knowledge
+        pairs, states = knowledge.shape
+        self.pair = np.full((states, knowledge.actions), -1)  # -1 where barred
+        self.pair[owners(knowledge.first_pair), knowledge.action] = np.arange(pairs)
+        allowed = self.pair >= 0
+        reward = np.where(allowed, knowledge.reward[self.pair], -np.inf)
+        self.run = Run(allowed=allowed, reward=reward, random=np.random.default_rng(seed), steps=0)
         strategy.start(self.run)
 
     def decide(self, state: int) -> int:
         action: Any = self.strategy.act(self.run, int(state))
-        listed = isinstance(action, int | Integral) and 0 <= int(action) < self.setting.actions
-        if not listed or (pair := int(self.pair[state, int(action)])) < 0:
+        exists = isinstance(action, int | Integral) and 0 <= int(action) < self.knowledge.actions
+        pair: int = self.pair.item(state, int(action)) if exists else -1
+        if pair < 0:
             raise ModelError(
                 f"{name_of(self.strategy)} chose {action!r} in the state at position {state}, "
                 f"where the allowed actions are at {np.flatnonzero(self.pair[state] >= 0).tolist()}"
             )
         return pair
 
-    def learn(self, state: int, pair: int, reward: float, following: int) -> None:
-        action, paid = (
-            int(self.setting.action[pair]),
-            (reward - self.setting.low) / self.setting.span,
-        )
-        self.strategy.update(self.run, int(state), action, float(paid), int(following))
+    def learn(self, state: int, pair: int, reward: float, next_state: int) -> None:
+        action = self.knowledge.action.item(pair)
+        scaled = (float(reward) - self.knowledge.low) / self.knowledge.span
+        self.strategy.update(self.run, int(state), action, scaled, int(next_state))
         self.run.steps += 1
 
-    def play(self, course: Course, until: int) -> None:
-        advance(_PythonMind.decide, _PythonMind.learn, self, course, until)
+    def play(self, rollout: Rollout, until: int) -> None:
+        take_steps(_PythonAlgorithm.decide, _PythonAlgorithm.learn, self, rollout, until)
 
     def progress(self) -> dict[str, Any]:
         progress: dict[str, Any] = {"random": self.run.random.bit_generator.state}
         for name, value in vars(self.run).items():
             plain = value.item() if isinstance(value, np.generic) else copy.copy(value)
             if isinstance(plain, np.ndarray | int | float | str | None):
-                progress[_OWN + name] = plain
+                progress[_PREFIX + name] = plain
             elif name != "random":
                 raise ModelError(
                     f"{name_of(self.strategy)} keeps a {type(value).__name__} in run.{name}, "
@@ -94,5 +95,5 @@ class _PythonMind(Mind):
     def resume(self, progress: Mapping[str, Any]) -> None:
         self.run.random.bit_generator.state = progress["random"]
         for name, value in progress.items():
-            if name.startswith(_OWN):
-                setattr(self.run, name.removeprefix(_OWN), copy.copy(value))
+            if name.startswith(_PREFIX):
+                setattr(self.run, name.removeprefix(_PREFIX), copy.copy(value))

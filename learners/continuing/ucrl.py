@@ -1,4 +1,7 @@
-"""UCRL2 and KL-UCRL: follow the best policy of the best model that the data still allow."""
+"""UCRL2 and KL-UCRL: follow the best policy of the best model that the data still allow.
+
+An episode ends just before some pair's visits would more than double.
+"""
 
 import math
 from functools import partial
@@ -8,44 +11,29 @@ import numpy as np
 from pydantic import Field
 
 from beliefkit.framework.arrays import Floats, Indices
-from beliefkit.framework.kernels import kernel
-from beliefkit.learners.continuing.confidence import best_within_kl, best_within_l1, rank
-from beliefkit.learners.continuing.course import Course, advance_inline
-from beliefkit.learners.continuing.learner import (
-    CompiledMind,
-    ContinuingLearner,
-    Kernels,
-    MindMaker,
+from beliefkit.framework.kernels import kernel, wide
+from beliefkit.learners.continuing.algorithm import CompiledAlgorithm, Kernels
+from beliefkit.learners.continuing.confidence_sets import (
+    best_within_kl,
+    best_within_l1,
+    confidence_widths,
+    sort_by_value,
 )
-from beliefkit.learners.continuing.setting import (
+from beliefkit.learners.continuing.knowledge import (
     Counts,
-    Setting,
-    first_best,
-    move_counts,
+    Knowledge,
+    knowledge_of,
+    require_small,
     scaled,
-    setting_of,
 )
+from beliefkit.learners.continuing.learner import AlgorithmFactory, ContinuingLearner
+from beliefkit.learners.continuing.rollout import Rollout, take_steps_inline
+from beliefkit.learners.continuing.value_iteration import best_pair, maximise
 from beliefkit.learners.registry import register
 from beliefkit.learners.task import Task
 
 STEPS, EPISODES, UNDER_WAY = range(3)
 MOST_SWEEPS = 1_000_000
-
-
-class Memory(NamedTuple):
-    clock: Counts  # [STEPS, EPISODES, whether one is UNDER_WAY]
-    visits: Counts  # [pair]
-    most_visits: Counts  # [pair]: the episode ends rather than exceed these
-    moves: Counts  # [pair, next state]
-    earned: Floats  # [pair]: the sum of its scaled rewards
-    policy: Indices  # [state]
-
-
-class Optimist(NamedTuple):
-    setting: Setting
-    memory: Memory
-    delta: float
-    by_divergence: bool
 
 
 @register("ucrl2")
@@ -58,109 +46,107 @@ class UCRL2(ContinuingLearner):
     delta: float = Field(default=0.05, ge=1e-100, lt=1)  # less could overflow the radii
     known_rewards: bool = True
 
-    by_divergence: ClassVar[bool] = False
+    kl_sets: ClassVar[bool] = False
 
-    def minds(self, task: Task) -> MindMaker:
-        return partial(_mind, setting_of(task, self.known_rewards), self.delta, self.by_divergence)
+    def factory(self, task: Task) -> AlgorithmFactory:
+        knowledge = knowledge_of(task, self.known_rewards)
+        require_small(knowledge)
+        return partial(_start, knowledge, self.delta, self.kl_sets)
 
 
 @register("kl-ucrl")
 class KLUCRL(UCRL2):
     """Optimism within Kullback-Leibler confidence sets (Filippi, Cappé and Garivier, 2010)."""
 
-    by_divergence: ClassVar[bool] = True
+    kl_sets: ClassVar[bool] = True
 
 
-def _mind(setting: Setting, delta: float, by_divergence: bool, seed: int) -> CompiledMind:
-    moves = move_counts(setting)
-    clock, visits = np.zeros(3, np.int64), np.zeros(len(moves), np.int64)
-    policy = setting.first_pair[:-1].copy()
-    memory = Memory(clock, visits, visits.copy(), moves, np.zeros(len(moves)), policy)
-    return CompiledMind(
-        Kernels(_decide, _learn, _play), Optimist(setting, memory, delta, by_divergence)
-    )
+class Statistics(NamedTuple):
+    knowledge: Knowledge
+    delta: float
+    kl_sets: bool
+    clock: Counts  # [STEPS, EPISODES, whether one is UNDER_WAY]
+    visits: Counts  # [pair]
+    most_visits: Counts  # [pair]: the episode ends rather than exceed these
+    moves: Counts  # [pair, next state]
+    earned: Floats  # [pair]: the sum of its scaled rewards
+    policy: Indices  # [state]: its pair
 
 
-@kernel(_nrt=False)
-def widths(states: int, actions: int, time: int, delta: float) -> tuple[float, float, float]:
-    """After n visits the radii are sqrt(first / n) in L1, second / n in KL, and sqrt(third / n)
-    around a mean reward."""
-    log_time = math.log(max(2, time))
-    level = math.log(2 * math.e * states * states * actions * log_time / delta)
-    raised = level + 1 / log_time
-    return (
-        14 * states * math.log(2 * actions * time / delta),
-        states * (level + math.log(raised) * (1 + 1 / raised)),
-        3.5 * math.log(2 * states * actions * time / delta),
-    )
+def _start(knowledge: Knowledge, delta: float, kl_sets: bool, seed: int) -> CompiledAlgorithm:
+    pairs, states = knowledge.shape
+    saved = {
+        "clock": np.zeros(3, np.int64),
+        "visits": np.zeros(pairs, np.int64),
+        "most_visits": np.zeros(pairs, np.int64),
+        "moves": np.zeros((pairs, states), np.int64),
+        "earned": np.zeros(pairs),
+        "policy": knowledge.first_pair[:-1].copy(),
+    }
+    arrays = Statistics(knowledge, delta, kl_sets, **saved)
+    return CompiledAlgorithm(Kernels(_decide, _learn, _play), arrays, saved, knowledge.first_pair)
 
 
 @kernel(_nrt=True, forceinline=False)
-def plan(optimist: Optimist) -> float:
-    """Extended value iteration. Writes the policy, and gives the least gain it hopes for."""
-    setting, memory, delta, by_divergence = optimist
-    (pairs, states), time = memory.moves.shape, memory.clock[STEPS] + 1
-    l1_width, kl_width, reward_width = widths(states, setting.actions, time, delta)
-    seen, reward, worth = np.empty((pairs, states)), np.empty(pairs), np.empty(pairs)
+def extended_value_iteration(statistics: Statistics) -> float:
+    """Write the optimistic policy, and return a lower bound on its optimistic gain."""
+    knowledge, delta, kl_sets, clock, visits, _, moves, earned, policy = statistics
+    (pairs, states), time = moves.shape, clock[STEPS] + 1
+    l1_width, kl_width, reward_width = confidence_widths(states, knowledge.actions, time, delta)
+    seen, reward, q = np.empty((pairs, states)), np.empty(pairs), np.empty(pairs)
     for pair in range(pairs):
-        visits = max(1, memory.visits[pair])
-        hoped = min(1.0, memory.earned[pair] / visits + math.sqrt(reward_width / visits))
-        reward[pair] = setting.reward[pair] if setting.known[pair] else hoped
+        count = max(1, visits[pair])
+        optimistic = min(1.0, earned[pair] / count + math.sqrt(reward_width / count))
+        reward[pair] = knowledge.reward[pair] if knowledge.known[pair] else optimistic
         for state in range(states):
-            seen[pair, state] = memory.moves[pair, state] / visits
+            seen[pair, state] = moves[pair, state] / count
     values, row, order = np.empty(states), np.empty(states), np.empty(states, np.int32)
     for state in range(states):
         values[state], order[state] = 0.0, state
     least = 0.0
     for _ in range(MOST_SWEEPS):
-        rank(values, order)
-        best = order[states - 1]
+        sort_by_value(values, order)
         for pair in range(pairs):
-            visits, future = memory.visits[pair], values[best]
-            # An unvisited pair may lead anywhere, as may one whose L1 radius is 2 or more.
-            if visits > (0.0 if by_divergence else l1_width / 4):
-                if by_divergence:
-                    best_within_kl(seen[pair], kl_width / visits, values, best, row)
-                else:
-                    best_within_l1(seen[pair], math.sqrt(l1_width / visits), order, row)
-                future = 0.0
-                for state in range(states):
-                    future += row[state] * values[state]
-            worth[pair] = reward[pair] + future
-        least, most, top = np.inf, -np.inf, values[best]
-        for state in range(states):
-            pair = memory.policy[state] = first_best(setting.first_pair, state, worth)
-            change, values[state] = worth[pair] - values[state], worth[pair] - top
-            least, most = min(least, change), max(most, change)
+            q[pair] = reward[pair]  # if it may lead straight to the best state, whose value is 0
+            if kl_sets and visits[pair] > 0:
+                best_within_kl(seen[pair], kl_width / visits[pair], values, order[-1], row)
+            elif not kl_sets and visits[pair] > l1_width / 4:  # the radius is below 2
+                best_within_l1(seen[pair], math.sqrt(l1_width / visits[pair]), order, row)
+            else:
+                continue
+            for state in range(states):
+                q[pair] += row[state] * values[state]
+        least, most = maximise(knowledge.first_pair, q, values)
         if not most - least >= 1 / math.sqrt(time):
             break
+    for state in range(states):
+        policy[state] = best_pair(knowledge.first_pair, state, q)
     return least
 
 
 @kernel(_nrt=False, forceinline=True)
-def _decide(optimist: Optimist, state: int) -> int:
-    memory = optimist.memory
-    pair = memory.policy[state]
-    if not memory.clock[UNDER_WAY] or memory.visits[pair] >= memory.most_visits[pair]:
-        plan(optimist)
-        for each in range(len(memory.visits)):
-            memory.most_visits[each] = memory.visits[each] + max(1, memory.visits[each])
-        memory.clock[EPISODES] += 1
-        memory.clock[UNDER_WAY] = 1
-    return int(np.int64(memory.policy[state]))
+def _decide(statistics: Statistics, state: int) -> int:
+    clock, visits, most_visits = statistics.clock, statistics.visits, statistics.most_visits
+    pair = statistics.policy[state]
+    if not clock[UNDER_WAY] or visits[pair] >= most_visits[pair]:
+        extended_value_iteration(statistics)
+        for each in range(len(visits)):
+            most_visits[each] = visits[each] + max(1, visits[each])
+        clock[EPISODES] += 1
+        clock[UNDER_WAY] = 1
+    return wide(statistics.policy[state])
 
 
 @kernel(_nrt=False, forceinline=True)
-def _learn(optimist: Optimist, state: int, pair: int, reward: float, following: int) -> None:
-    memory = optimist.memory
-    memory.moves[pair, following] += 1
-    memory.visits[pair] += 1
-    memory.earned[pair] += scaled(optimist.setting, reward)
-    memory.clock[STEPS] += 1
-    if memory.visits[pair] > memory.most_visits[pair]:  # only someone else's choice does this
-        memory.clock[UNDER_WAY] = 0
+def _learn(statistics: Statistics, state: int, pair: int, reward: float, next_state: int) -> None:
+    statistics.moves[pair, next_state] += 1
+    statistics.visits[pair] += 1
+    statistics.earned[pair] += scaled(statistics.knowledge, reward)
+    statistics.clock[STEPS] += 1
+    if statistics.visits[pair] > statistics.most_visits[pair]:  # someone else chose the action
+        statistics.clock[UNDER_WAY] = 0
 
 
 @kernel(_nrt=False)
-def _play(optimist: Optimist, course: Course, until: int) -> None:
-    advance_inline(_decide, _learn, optimist, course, until)
+def _play(statistics: Statistics, rollout: Rollout, until: int) -> None:
+    take_steps_inline(_decide, _learn, statistics, rollout, until)

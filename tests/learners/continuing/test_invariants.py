@@ -11,9 +11,12 @@ from scipy import optimize, stats
 import beliefkit as bk
 from beliefkit import testing
 from beliefkit.framework.sampling import streams
-from beliefkit.learners.continuing import confidence, imed, mixture, thompson, ucrl
-from beliefkit.learners.continuing.dirichlet import draw_rows
-from beliefkit.learners.continuing.truth import gaps_of
+from beliefkit.learners.continuing import confidence_sets, imed, ucrl
+from beliefkit.learners.continuing.gaps import gaps_of
+from beliefkit.learners.continuing.thompson import mixture
+from beliefkit.learners.continuing.thompson.dirichlet import draw_rows
+from beliefkit.learners.continuing.thompson.draws import SMOOTHING
+from beliefkit.learners.continuing.thompson.schedule import EPISODES
 from beliefkit.learners.task import Task
 from beliefkit.models import JumpRiverSwim, RandomMDP, RiverSwim
 from beliefkit.solvers.mdp.unichain import unichain_policy_iteration
@@ -54,6 +57,18 @@ def gain_of(rows, reward, pairs):
     return np.linalg.solve(equations, reward[pairs])[0]
 
 
+def drawn_rows(sampler):
+    """A view [pair, next state] of the last model that it drew."""
+    return sampler.model.transition.weight.reshape(-1, len(sampler.bias))
+
+
+def dirichlet_rows(moves, concentration):
+    """Without their smoothing."""
+    rows, spread = np.empty(moves.shape), np.full(moves.shape[1], 1 / moves.shape[1])
+    draw_rows(moves, float(concentration), spread, streams(0, 1), rows)
+    return (rows - SMOOTHING * spread) / (1 - SMOOTHING)
+
+
 def true_rows(model):
     transition = model.compile().dense().transition
     return transition.transpose(1, 0, 2).reshape(-1, transition.shape[1])
@@ -63,13 +78,13 @@ def true_rows(model):
 @given(models, st.sampled_from(["dts", "tsde"]), st.integers(1, 1500), seeds)
 def test_the_schedule_and_the_counts(model, name, steps, seed):
     agent = bk.learner(name, model, seed=seed)
-    sampler = agent.mind.arrays
-    memory, pairs = sampler.memory, len(sampler.rows)
+    sampler = agent.algorithm.arrays
+    pairs = len(sampler.moves)
     lengths, doubled, visits = [], [], {}
     for time, (state, action, _) in enumerate(walk(agent, model, steps, seed)):
-        if memory.clock[thompson.EPISODES] > len(lengths):
-            assert memory.moves.sum() == time
-            assert sampler.rows.sum(axis=1) == pytest.approx(1, abs=1e-12)
+        if sampler.schedule.clock[EPISODES] > len(lengths):
+            assert sampler.moves.sum() == time
+            assert drawn_rows(sampler).sum(axis=1) == pytest.approx(1, abs=1e-12)
             lengths, doubled, before = [*lengths, 0], [*doubled, False], dict(visits)
         assert not doubled[-1]
         lengths[-1] += 1
@@ -86,16 +101,18 @@ def test_the_schedule_and_the_counts(model, name, steps, seed):
 
 @pytest.mark.parametrize("prior", [0.02, 0.1, 0.9, 1, 7])
 def test_drawn_rows_follow_the_dirichlet_law(prior):
-    counts, rows = np.array([0, 0, 1, 40]), np.empty((20_000, 4))
-    draw_rows(np.tile(counts, (len(rows), 1)), float(prior), streams(0, 1), 0, rows)
+    counts = np.array([0, 0, 1, 40])
+    rows = dirichlet_rows(np.tile(counts, (20_000, 1)), prior)
     for drawn, shape in zip(rows.T, counts + prior, strict=True):
         law = stats.beta(shape, counts.sum() + 4 * prior - shape)
-        assert stats.kstest(drawn, law.cdf).pvalue > 1e-3
+        chances = law.cdf(drawn)
+        if (lost := drawn < 1e-18).any():  # in the rounding of the smoothing, so only counted
+            chances[lost] = np.linspace(0, law.cdf(1e-18), lost.sum())
+        assert stats.kstest(chances, "uniform").pvalue > 1e-3
 
 
 def test_a_prior_so_slight_that_it_underflows_still_gives_distributions():
-    rows = np.empty((4000, 4))
-    draw_rows(np.zeros(rows.shape, np.int64), 1e-9, streams(0, 1), 0, rows)
+    rows = dirichlet_rows(np.zeros((4000, 4), np.int64), 1e-9)
     assert rows.sum(axis=1) == pytest.approx(1)
     assert rows.mean(axis=0) == pytest.approx(0.25, abs=0.03)
 
@@ -131,16 +148,27 @@ def test_a_candidate_that_forbids_a_move_is_never_drawn_again():
 def test_the_planner_solves_smoothed_models(states, actions, seed, deterministic):
     """Deterministic moves make periodic and disconnected models."""
     model = RandomMDP(states, actions, seed)
-    sampler, random = bk.learner("tsde", model).mind.arrays, np.random.default_rng(seed)
-    rows, reward, bias = sampler.rows, sampler.drawn.reward, sampler.bias
+    sampler, random = bk.learner("tsde", model).algorithm.arrays, np.random.default_rng(seed)
+    rows, reward, bias = drawn_rows(sampler), sampler.model.reward, sampler.bias
     certain = np.eye(states)[random.integers(states, size=len(rows))]
-    rows[:] = certain if deterministic else true_rows(model)
-    thompson.smooth(rows)
-    gain = unichain_policy_iteration(sampler.drawn, 1.0, sampler.memory.best, bias)
+    rows[:] = (1 - SMOOTHING) * (certain if deterministic else true_rows(model))
+    rows += SMOOTHING / states
+    gain = unichain_policy_iteration(sampler.model, 1.0, sampler.mixture.best, bias)
     residual = (reward + rows @ bias).reshape(states, -1).max(axis=1) - gain - bias
     assert np.abs(residual).max() < 1e-9 * (1 + np.ptp(bias))
     if not deterministic:
         assert gain == pytest.approx(gain_by_lp(rows, reward), abs=1e-8)
+
+
+@pytest.mark.parametrize("model", [RandomMDP(50, 3), RiverSwim(length=60)])
+def test_a_large_drawn_model_gets_its_best_policy_too(model):
+    agent = bk.learner("tsde", model)
+    sampler = agent.algorithm.arrays
+    rows, reward = drawn_rows(sampler), sampler.model.reward
+    for time, _ in enumerate(walk(agent, model, 400, 0)):
+        if time % 100 == 0:
+            gain = gain_of(rows, reward, sampler.mixture.policy)
+            assert gain == pytest.approx(gain_by_lp(rows, reward), abs=1e-8)
 
 
 @few
@@ -150,19 +178,19 @@ def test_the_policy_list(model, seed, has_family):
     if has_family and isinstance(model, RandomMDP):
         source = bk.Family.over(model, observe_rewards=False, seed=model.seed + np.arange(4))
     agent = bk.learner("dts", source, seed=seed)
-    sampler, episodes = agent.mind.arrays, 0
-    memory, reward = sampler.memory, sampler.drawn.reward
+    sampler, episodes = agent.algorithm.arrays, 0
+    memory, reward = sampler.mixture, sampler.model.reward
 
     def listed():
         live = memory.weights > 0
         return dict(zip(map(tuple, memory.policies[live]), memory.weights[live], strict=True))
 
     def mean_gain(weights):
-        return sum(w * gain_of(sampler.rows, reward, list(p)) for p, w in weights.items())
+        return sum(w * gain_of(drawn_rows(sampler), reward, list(p)) for p, w in weights.items())
 
     before = {}
     for time, _ in enumerate(walk(agent, model, 300, seed)):
-        if memory.clock[thompson.EPISODES] == episodes:
+        if sampler.schedule.clock[EPISODES] == episodes:
             continue
         episodes, after, best = episodes + 1, listed(), tuple(memory.best)
         assert len(after) == np.count_nonzero(memory.weights) <= episodes
@@ -184,15 +212,15 @@ def test_the_policy_list(model, seed, has_family):
 @many
 @given(st.floats(-2, 2), st.floats(-1, 1), st.integers(0, 10**12))
 def test_the_kept_share_is_a_share(listed, best, steps):
-    assert 0 <= mixture.kept_share(listed, best, steps) <= 1
+    assert 0 <= mixture.kept_share.py_func(listed, best, steps) <= 1
 
 
 def test_a_full_list_drops_its_lightest_policy():
     policies, weights = np.array([[0], [1], [2]], np.int32), np.array([0.5, 0.1, 0.4])
-    mixture.mix(policies, weights, np.array([3], np.int32), -1, 0.5)
+    mixture.mix.py_func(mixture.Mixture([3], [0], policies, weights), -1, 0.5)
     assert policies.ravel().tolist() == [0, 3, 2]
     assert weights == pytest.approx(np.array([0.25, 0.5, 0.2]) / 0.95)
-    slots = [mixture.draw_slot(weights, chance) for chance in np.arange(0.5, 95) / 95]
+    slots = [mixture.draw_slot.py_func(weights, chance) for chance in np.arange(0.5, 95) / 95]
     assert np.bincount(slots).tolist() == [25, 50, 20]
 
 
@@ -202,13 +230,13 @@ def test_dts_that_keeps_no_weight_is_tsde(model, seed):
     class Forgetful(bk.DTS):
         def agent(self, task, seed):
             agent = super().agent(task, seed)
-            memory, decide = agent.mind.arrays.memory, agent.mind.decide
+            weights, decide = agent.algorithm.arrays.mixture.weights, agent.algorithm.decide
 
             def forget_and_decide(state):
-                memory.clock[thompson.EPISODES] = 0  # the first episode keeps no weight
+                weights[:] = 0
                 return decide(state)
 
-            agent.mind.decide = forget_and_decide
+            agent.algorithm.decide = forget_and_decide
             return agent
 
     runs = [walk(bk.learner(k, model, seed=seed), model, 500, seed) for k in (Forgetful(), "tsde")]
@@ -223,9 +251,9 @@ def test_optimistic_rows_are_the_best_in_their_sets(states, seed, exponent, tied
     seen /= seen.sum()
     values = random.integers(3, size=states) * 1.0 if tied else random.normal(size=states)
     order, row, held = np.arange(states, dtype=np.int32), np.empty(states), seen > 0
-    confidence.rank(values, order)
+    confidence_sets.sort_by_value(values, order)
 
-    confidence.best_within_l1(seen, radius, order, row)
+    confidence_sets.best_within_l1(seen, radius, order, row)
     assert row.min() >= 0 and row.sum() == pytest.approx(1, abs=1e-12)
     assert np.abs(row - seen).sum() <= radius + 1e-12
     # By duality, each maximum is the least of a family of upper bounds.
@@ -233,7 +261,7 @@ def test_optimistic_rows_are_the_best_in_their_sets(states, seed, exponent, tied
     duals = [seen @ np.maximum(values, cut) + radius / 2 * (top - cut) for cut in values]
     assert row @ values == pytest.approx(min(duals), abs=1e-12)
 
-    confidence.best_within_kl(seen, radius, values, order[-1], row)
+    confidence_sets.best_within_kl(seen, radius, values, order[-1], row)
     assert row.min() >= 0 and row.sum() == pytest.approx(1, abs=1e-12)
     assert seen[held] @ np.log(seen[held] / row[held]) <= radius * (1 + 1e-8) + 1e-13
 
@@ -249,20 +277,24 @@ def test_optimistic_rows_are_the_best_in_their_sets(states, seed, exponent, tied
 @given(models, st.sampled_from([bk.UCRL2, bk.KLUCRL]), st.booleans(), seeds)
 def test_ucrl_is_optimistic_and_has_few_episodes(model, kind, known, seed):
     agent, steps = bk.learner(kind(known_rewards=known), model), 2000
-    optimist, rows = agent.mind.arrays, true_rows(model)
-    (pairs, states), memory = rows.shape, optimist.memory
+    memory, rows = agent.algorithm.arrays, true_rows(model)
+    pairs, states = rows.shape
     for _ in walk(agent, model, steps, seed):
         pass
     assert memory.clock[ucrl.EPISODES] <= pairs * math.log2(8 * steps / pairs)
     visits = np.maximum(memory.visits, 1)
     seen = memory.moves / visits[:, None]
-    l1_width, kl_width, _ = ucrl.widths(states, pairs // states, steps + 1, 0.05)
+    l1_width, kl_width, _ = confidence_sets.confidence_widths(
+        states, pairs // states, steps + 1, 0.05
+    )
     if kind is bk.UCRL2:
         assume((np.abs(seen - rows).sum(axis=1) <= np.sqrt(l1_width / visits)).all())
     else:
         assume((np.nan_to_num(stats.entropy(seen, rows, axis=1)) <= kl_width / visits).all())
-    reward = (model.compile().table().reward - optimist.setting.low) / optimist.setting.span
-    assert ucrl.plan(optimist) >= gain_by_lp(rows, reward) - 1 / math.sqrt(steps + 1)
+    reward = (model.compile().table().reward - memory.knowledge.low) / memory.knowledge.span
+    assert ucrl.extended_value_iteration(memory) >= gain_by_lp(rows, reward) - 1 / math.sqrt(
+        steps + 1
+    )
 
 
 @few
@@ -273,7 +305,7 @@ def test_q_ceilings_follow_the_rule_and_never_rise(model, seed):
     (q, ceiling), visits = np.full((2, *reward.shape), 100.0), np.zeros(reward.shape)
     before = ceiling.ravel().copy()
     for state, action, following in walk(agent, model, 600, seed):
-        now = agent.mind.arrays.memory.ceilings.copy()
+        now = agent.algorithm.arrays.ceilings.copy()
         assert (now <= before).all() and np.abs(now - ceiling.ravel()).max() < 1e-9
         assert ceiling[state, action] >= ceiling[state].max() - 1e-9
         count = visits[state, action] = visits[state, action] + 1
@@ -298,7 +330,7 @@ def test_the_imed_divergence_is_the_supremum(states, seed, position):
         bounds=(0, 1 / (1 - level)),
         options={"xatol": 1e-12},
     )
-    ours = imed.divergence(row, bias, level - reward, 1 - level)
+    ours = imed.least_divergence(row, bias, level - reward, 1 - level)
     assert ours >= 0 and ours == pytest.approx(-found.fun, rel=1e-5, abs=1e-9)
 
 

@@ -11,8 +11,8 @@ import beliefkit as bk
 from beliefkit.framework.sampling import streams
 from beliefkit.framework.world import first_state, step, world_of
 from beliefkit.learners import registry
+from beliefkit.learners.continuing.gaps import gaps_of
 from beliefkit.learners.continuing.learner import run_seeds
-from beliefkit.learners.continuing.truth import gaps_of
 from beliefkit.learners.learner import Batch
 from beliefkit.learners.task import Task
 from beliefkit.models import JumpRiverSwim, QueueControl, RandomMDP, RiverSwim, Tiger
@@ -451,6 +451,6 @@ def test_a_strategy_must_choose_an_allowed_action(action):
 
 def test_a_strategy_is_told_what_cannot_be_saved():
     agent = bk.learner("q-learning", RiverSwim())
-    agent.mind.run.table = {(0, 1): 2}
+    agent.algorithm.run.table = {(0, 1): 2}
     with pytest.raises(bk.ModelError, match=r"dict in run\.table"):
         agent.snapshot()

@@ -1,4 +1,4 @@
-"""The most hopeful distribution that is close to an observed one."""
+"""Confidence sets around an observed row of transitions, and the most optimistic row in each."""
 
 import math
 
@@ -7,11 +7,25 @@ import numpy as np
 from beliefkit.framework.arrays import Floats, Indices
 from beliefkit.framework.kernels import kernel
 
-NEAREST = 1e-15  # of the spread of the values: how near the multiplier may come to the highest
+LEAST_SHIFT = 1e-15  # relative to the spread of the values
 
 
 @kernel(_nrt=False)
-def rank(values: Floats, order: Indices) -> None:
+def confidence_widths(
+    states: int, actions: int, time: int, delta: float
+) -> tuple[float, float, float]:
+    """After n visits the radii are sqrt(l1 / n) in L1, kl / n in KL, and sqrt(reward / n)."""
+    log_time = math.log(max(2, time))
+    level = math.log(2 * math.e * states * states * actions * log_time / delta)
+    raised = level + 1 / log_time
+    l1 = 14 * states * math.log(2 * actions * time / delta)
+    kl = states * (level + math.log(raised) * (1 + 1 / raised))
+    reward = 3.5 * math.log(2 * states * actions * time / delta)
+    return l1, kl, reward
+
+
+@kernel(_nrt=False)
+def sort_by_value(values: Floats, order: Indices) -> None:
     """Sort `order` by ascending value. It is nearly sorted from the last sweep, so by insertion."""
     for end in range(1, len(order)):
         state, place = order[end], end
@@ -43,6 +57,7 @@ def best_within_kl(seen: Floats, radius: float, values: Floats, best: int, row: 
 
     It is proportional to seen / (shift + highest value - value), for the shift that uses up the
     radius. If none does, the rest goes to the `best` state (Filippi, Cappé and Garivier, 2010).
+    The shift is found by Newton's method, guarded by bisection.
     """
     spread = mean = square = 0.0
     for state in range(len(row)):
@@ -53,7 +68,7 @@ def best_within_kl(seen: Floats, radius: float, values: Floats, best: int, row: 
             mean, square = mean + seen[state] * drop, square + seen[state] * drop * drop
     if spread < 1e-100:
         return
-    floor = low = NEAREST * spread
+    floor = low = LEAST_SHIFT * spread
     high = max(spread / math.sqrt(8 * radius), floor)  # by Hoeffding's lemma
     shift = min(max(math.sqrt(max(square - mean * mean, 0.0) / (2 * radius)) - mean, floor), high)
     divergence, tried_floor = 0.0, False
@@ -75,11 +90,11 @@ def best_within_kl(seen: Floats, radius: float, values: Floats, best: int, row: 
     row[best] += 1 - kept
 
 
-@kernel(_nrt=False)
+@kernel(_nrt=False, no_cpython_wrapper=True)
 def _tilt(
     seen: Floats, values: Floats, best: int, shift: float, row: Floats
 ) -> tuple[float, float]:
-    """Write the row for a shift, and give its divergence and that's derivative."""
+    """Write the row for a shift. Returns its divergence, and the slope of that in the shift."""
     logs = total = squares = 0.0
     for state in range(len(row)):
         if seen[state] > 0:

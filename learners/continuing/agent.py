@@ -1,0 +1,84 @@
+"""A continuing learner in the field."""
+
+import math
+from collections.abc import Mapping
+from decimal import Decimal
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from beliefkit.framework.arrays import Floats
+from beliefkit.framework.criterion import valid_count
+from beliefkit.framework.errors import ImpossibleObservation, ModelError
+from beliefkit.framework.labels import show
+from beliefkit.learners.continuing.algorithm import Algorithm
+from beliefkit.learners.continuing.hidden_rewards import mean_rewards
+from beliefkit.learners.learner import Agent, Learner
+from beliefkit.learners.posterior import normalised
+from beliefkit.learners.registry import name_of
+from beliefkit.learners.task import Task
+
+_NUMBERS = (float, int, Real, Decimal, np.bool_)  # the first two are far quicker to recognise
+
+
+class ContinuingAgent(Agent):
+    """Ask `act()` what to do, and report every step to `update()`, whoever chose its action."""
+
+    def __init__(self, learner: Learner, task: Task, algorithm: Algorithm) -> None:
+        super().__init__(learner, task)
+        self.algorithm = algorithm
+        self.steps = 0  # how many have been reported
+        model, table = task.models[0], task.models[0].table()
+        self._states, self._actions = model.states, model.actions
+        self._mean_rewards = task.shared(mean_rewards)
+        pairs = list(zip(table.state.tolist(), table.action.tolist(), strict=True))
+        self._pair_of = {key: pair for pair, key in enumerate(pairs)}
+        self._action_of = [model.actions[action] for _, action in pairs]
+
+    @property
+    def posterior(self) -> Floats | None:
+        """[candidate], or None for a learner that weighs no candidates."""
+        logs = self.algorithm.log_weights
+        return np.exp(normalised(logs, 0.0)) if len(logs) else None
+
+    def act(self, state: Any) -> Any:
+        return self._action_of[self.algorithm.decide(self._states.position(state))]
+
+    def update(self, state: Any, action: Any, reward: float, next_state: Any) -> None:
+        before, after = self._states.position(state), self._states.position(next_state)
+        pair = self._pair_of.get((before, self._actions.position(action)))
+        if pair is None:
+            raise ModelError(f"action {show(action)} is not allowed in state {show(state)}")
+        reward = _valid_reward(reward)
+        if self._mean_rewards is not None:
+            reward = self._mean_rewards.of_step(pair, after)
+        try:
+            self.algorithm.learn(before, pair, reward, after)
+        except ImpossibleObservation:
+            paid = f" with the reward {reward:.12g}" if self._mean_rewards is None else ""
+            raise ImpossibleObservation(
+                f"{show(action)} in state {show(state)} gives {show(next_state)}{paid} "
+                f"under no candidate that is still in question"
+            ) from None
+        self.steps += 1
+
+    def progress(self) -> dict[str, Any]:
+        return {**self.algorithm.progress(), "steps": self.steps}
+
+    def resume(self, progress: Mapping[str, Any]) -> None:
+        steps = valid_count(progress["steps"], "the saved count of steps", least=0)
+        self.algorithm.resume(progress)
+        self.steps = steps
+
+    def __repr__(self) -> str:
+        return f"<{name_of(self.learner)} after {self.steps:,} steps>"
+
+
+def _valid_reward(reward: Any) -> float:
+    try:
+        if isinstance(reward, _NUMBERS) and math.isfinite(reward):
+            return float(reward)
+    except OverflowError:  # an integer beyond the floats
+        pass
+    raise ModelError(f"a reward must be a finite number, not {show(reward)}")

@@ -1,0 +1,64 @@
+"""The regret of one step: gap(s, a) = gain + h(s) - r(s, a) - P(s, a) · h, for the true bias h."""
+
+import numpy as np
+
+from beliefkit.framework.arrays import Flags, Floats, Rows, starts
+from beliefkit.framework.labels import Space
+from beliefkit.framework.policies.states import StatePolicy
+from beliefkit.framework.table import Table
+from beliefkit.framework.tabular import Tabular, TabularMDP
+from beliefkit.learners.continuing.assumptions import own_states
+from beliefkit.learners.task import Task
+from beliefkit.solvers.chains.chain import Chain
+from beliefkit.solvers.clock import Clock
+from beliefkit.solvers.mdp.bellman import Choices
+from beliefkit.solvers.mdp.improvement import advantages, improve
+from beliefkit.solvers.mdp.unichain import MOST_ROUNDS
+from beliefkit.solvers.solve import solve
+
+
+def gaps_of(task: Task) -> Floats:
+    """[candidate, pair]: 0 for a best action, and outside the candidate's own states."""
+    state = task.models[0].table().state
+    gaps = np.zeros((len(task.models), len(state)))
+    for row, model, own in zip(gaps, task.models, task.shared(own_states), strict=True):
+        row[own[state]] = _gaps(_restricted(model, own))
+    return gaps
+
+
+def _gaps(model: Tabular) -> Floats:
+    """[pair]. A policy with the best gain may still lose reward in its transient states, so policy
+    iteration goes on until the bias solves the optimality equation in every state."""
+    solution, table = solve(model, average=True), model.table()
+    assert solution.bias is not None and isinstance(solution.policy, StatePolicy)
+    choices, bias, tolerance = Choices.of(table), solution.bias, solution.tolerance
+    pairs = table.pairs(np.arange(len(bias), dtype=np.int32), solution.policy.choice[0])
+    for _ in range(MOST_ROUNDS):
+        advantage = advantages(choices, bias, 1.0)
+        best = np.maximum.reduceat(advantage, table.first_pair[:-1])
+        if np.ptp(best) <= tolerance or not improve(choices, bias, tolerance, pairs):
+            break
+        _, bias = Chain(table.transition, pairs, Clock()).gain_and_bias(table.reward[pairs])
+    return np.asarray(best[table.state] - advantage)
+
+
+def _restricted(model: Tabular, states: Flags) -> Tabular:
+    """The model on a closed set of states. Rewards are centred, so an offset costs no digits."""
+    table = model.table()
+    pairs = np.flatnonzero(states[table.state])
+    inner = Table(
+        first_pair=starts(np.diff(table.first_pair)[states]),
+        action=table.action[pairs],
+        reward=table.reward[pairs] - np.quantile(table.reward[pairs], 0.75, method="higher"),
+        transition=Rows.of(table.transition.matrix(len(states))[pairs][:, states]),
+    )
+    return TabularMDP.from_tables(
+        states=Space([model.states[state] for state in np.flatnonzero(states)], "state"),
+        actions=model.actions,
+        observations=model.observations,
+        tables=(inner,),
+        start=model.start[states],
+        final_reward=model.final_reward[states],
+        terminal=model.terminal[states],
+        name=model.name,
+    )

@@ -1,0 +1,79 @@
+"""What a continuing learner is told in advance: the allowed actions and the rewards."""
+
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from beliefkit.framework.arrays import Flags, Floats, Indices
+from beliefkit.framework.errors import ModelError
+from beliefkit.framework.kernels import kernel
+from beliefkit.learners.continuing.assumptions import own_states
+from beliefkit.learners.task import Task
+
+Counts: TypeAlias = NDArray[np.int64]
+
+PENALTY = 1e6  # a loss this many times the size of every ordinary reward
+MOST_MOVES = 25_000_000
+
+
+class Knowledge(NamedTuple):
+    """Rewards are scaled, as (reward - low) / span, to [0, 1]; only a penalty lies below that.
+
+    A state is ordinary if some action there is no penalty. Priors give weight only to ordinary
+    next states: the mere suspicion of a move to any other would outweigh all ordinary rewards.
+    """
+
+    first_pair: Indices  # [state + 1]
+    action: Indices  # [pair]
+    reward: Floats  # [pair], scaled; 1 where it is not known
+    known: Flags  # [pair]: false where the reward has to be learnt from what is paid
+    ordinary: Flags  # [state]
+    low: float
+    span: float
+    actions: int
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The numbers of pairs and of states."""
+        return len(self.action), len(self.ordinary)
+
+
+def knowledge_of(task: Task, known_rewards: bool = True) -> Knowledge:
+    """A reward on which the candidates disagree is never known."""
+    task.shared(own_states)  # refuses a model that is not covered
+    tables = [model.table() for model in task.models]
+    first_pair, action = tables[0].first_pair, tables[0].action
+    rewards = np.array([table.reward for table in tables])
+    known = np.isclose(rewards, rewards[0], rtol=1e-14, atol=0).all(axis=0) & known_rewards
+    observed = [table.entry_rewards()[~known[table.transition.owners()]] for table in tables]
+    low, span = reward_range(np.concatenate([rewards.ravel(), *observed]))
+    reward = np.where(known, (rewards[0] - low) / span, 1.0)
+    ordinary = np.logical_or.reduceat(reward >= 0, first_pair[:-1])
+    actions = len(task.models[0].actions)
+    return Knowledge(first_pair, action, reward, known, ordinary, low, span, actions)
+
+
+def reward_range(rewards: Floats) -> tuple[float, float]:
+    """The low end and the span, without penalties, which would flatten all other differences."""
+    values = np.unique(rewards)
+    high = float(values[-1])
+    largest_above = np.maximum(np.abs(values[1:-1]), abs(high))
+    penalties = np.flatnonzero(values[:-2] / PENALTY < -largest_above)
+    low = float(values[penalties[0] + 1 if len(penalties) else 0])
+    return low, (high - low) or abs(high) or 1.0
+
+
+def require_small(knowledge: Knowledge) -> None:
+    """For the learners that keep an array [pair, next state]."""
+    pairs, states = knowledge.shape
+    if pairs * states > MOST_MOVES:
+        raise ModelError(
+            f"{pairs:,} state-action pairs and {states:,} states are too many moves to learn: "
+            f"the limit is {MOST_MOVES:,}, except for optimistic-q"
+        )
+
+
+@kernel(inline="always")
+def scaled(knowledge: Knowledge, reward: float) -> float:
+    return (reward - knowledge.low) / knowledge.span

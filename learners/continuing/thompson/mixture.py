@@ -1,0 +1,122 @@
+"""The second sampling of DTS: a weighted list of the policies that were best for earlier draws.
+
+After t steps the list keeps the share (J / J*)^t of its weight, where J is its mean gain and J* the
+best gain under the model just drawn. The rest goes to that model's best policy.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from beliefkit.framework.arrays import Floats, Indices
+from beliefkit.framework.kernels import kernel
+from beliefkit.framework.sampling import Streams, uniform
+from beliefkit.learners.continuing.knowledge import Knowledge
+from beliefkit.learners.continuing.thompson.draws import POLICIES
+from beliefkit.solvers.mdp.bellman import Choices
+from beliefkit.solvers.mdp.unichain import unichain_gain
+
+LEAST_WEIGHT = 1e-12
+
+
+class Mixture(NamedTuple):
+    """A policy is a pair for each state. TSDE has no slots, and always follows `best`."""
+
+    best: Indices  # [state]: the best policy for the last model drawn
+    policy: Indices  # [state]: the one being followed
+    policies: Indices  # [slot, state]
+    weights: Floats  # [slot]: 0 if the slot is free
+
+
+def new_mixture(knowledge: Knowledge, slots: int) -> Mixture:
+    first = knowledge.first_pair[:-1]
+    return Mixture(first.copy(), first.copy(), np.tile(first, (slots, 1)), np.zeros(slots))
+
+
+@kernel(inline="always")
+def choose_policy(
+    mixture: Mixture, model: Choices, best_gain: float, steps: int, random: Streams, bias: Floats
+) -> None:
+    """Mix in `best`, and draw `policy`. The model and the gain matter only if `has_rivals`."""
+    best, policy, policies, weights = mixture
+    chosen = best
+    if len(weights):
+        own, kept = find_slot(mixture), 0.0
+        if has_rivals(weights, own):
+            listed_gain = best_gain
+            for slot in range(len(weights)):
+                if weights[slot] > 0 and slot != own:
+                    gain = unichain_gain(model, policies[slot], bias)
+                    listed_gain += weights[slot] * (gain - best_gain)
+            kept = kept_share(listed_gain, best_gain, steps)
+        mix(mixture, own, kept)
+        chosen = policies[draw_slot(weights, uniform(random, POLICIES))]
+    for state in range(len(policy)):
+        policy[state] = chosen[state]
+
+
+@kernel(_nrt=False, no_cpython_wrapper=True)
+def find_slot(mixture: Mixture) -> int:
+    """Where `best` is listed, or -1."""
+    best, _, policies, weights = mixture
+    for slot in range(len(weights)):
+        if weights[slot] > 0:
+            state = 0
+            while state < len(best) and policies[slot, state] == best[state]:
+                state += 1
+            if state == len(best):
+                return slot
+    return -1
+
+
+@kernel(_nrt=False, no_cpython_wrapper=True)
+def has_rivals(weights: Floats, own: int) -> bool:
+    """Whether any policy is listed besides the one in the slot `own`."""
+    for slot in range(len(weights)):  # noqa: SIM110
+        if weights[slot] > 0 and slot != own:
+            return True
+    return False
+
+
+@kernel(_nrt=False, no_cpython_wrapper=True)
+def kept_share(listed_gain: float, best_gain: float, steps: int) -> float:
+    if listed_gain >= best_gain >= 0:
+        return 1.0
+    if listed_gain <= 0 or best_gain <= 0:  # below 0, through a penalty, the ratio means nothing
+        return 0.0
+    share: float = (listed_gain / best_gain) ** np.float64(steps)
+    return share
+
+
+@kernel(_nrt=False, no_cpython_wrapper=True)
+def mix(mixture: Mixture, own: int, kept: float) -> None:
+    """Move all but the share `kept` of the weight to `best`, for which `find_slot` gave `own`."""
+    best, _, policies, weights = mixture
+    if own < 0:
+        if 1 - kept < LEAST_WEIGHT:
+            return
+        own = 0
+        for slot in range(len(weights)):  # a free slot, or else the lightest policy's
+            if weights[slot] < weights[own]:
+                own = slot
+        weights[own] = 0.0
+        for state in range(len(best)):
+            policies[own, state] = best[state]
+    total = 0.0
+    for slot in range(len(weights)):
+        weight = kept * weights[slot] + (1 - kept if slot == own else 0.0)
+        weights[slot] = weight if weight >= LEAST_WEIGHT else 0.0
+        total += weights[slot]
+    for slot in range(len(weights)):
+        weights[slot] /= total
+
+
+@kernel(_nrt=False, no_cpython_wrapper=True)
+def draw_slot(weights: Floats, chance: float) -> int:
+    drawn = 0
+    for slot in range(len(weights)):
+        if weights[slot] > 0:
+            drawn, chance = slot, chance - weights[slot]
+            if chance < 0:
+                break
+    return drawn

@@ -1,0 +1,68 @@
+"""Relative value iteration on the dense, ever-changing models that learners plan with."""
+
+import numpy as np
+
+from beliefkit.framework.arrays import Floats, Indices
+from beliefkit.framework.kernels import kernel, wide
+
+TIE = 1e-12  # scaled values this close are equal, and the first action wins
+ROUNDING = 1e-14  # relative
+
+
+@kernel(_nrt=False, no_cpython_wrapper=True, forceinline=True)
+def best_pair(first_pair: Indices, state: int, q: Floats) -> int:
+    """The state's first pair with the highest of `q` [pair]."""
+    best = wide(first_pair[state])
+    for pair in range(best + 1, first_pair[state + 1]):
+        if q[pair] > q[best] + TIE:
+            best = pair
+    return best
+
+
+@kernel(_nrt=False, no_cpython_wrapper=True, forceinline=False, fastmath={"reassoc", "contract"})
+def expected_value(rows: Floats, pair: int, values: Floats) -> float:
+    """rows[pair] · values"""
+    total = 0.0
+    for state in range(len(values)):
+        total += rows[pair, state] * values[state]
+    return total
+
+
+@kernel(_nrt=False, no_cpython_wrapper=True, forceinline=True)
+def maximise(first_pair: Indices, q: Floats, values: Floats) -> tuple[float, float]:
+    """Set each state's value to its best q, less the highest of all.
+
+    Returns the least and the most of q - the old value, between which the gain lies. Rounding is
+    left out of them, since it never dies down in a state with a huge penalty.
+    """
+    least, most, highest = np.inf, -np.inf, -np.inf
+    for state in range(len(values)):
+        value = q[best_pair(first_pair, state, q)]
+        change, rounding = value - values[state], ROUNDING * abs(value)
+        least, most = min(least, change + rounding), max(most, change - rounding)
+        values[state], highest = value, max(highest, value)
+    for state in range(len(values)):
+        values[state] -= highest
+    return least, most
+
+
+@kernel(_nrt=False, no_cpython_wrapper=True, forceinline=False)
+def relative_value_iteration(
+    first_pair: Indices,
+    reward: Floats,  # [pair]: -inf leaves the pair out
+    rows: Floats,  # [pair, next state]
+    tolerance: float,
+    most_sweeps: int,
+    values: Floats,  # [state], updated in place
+    q: Floats,  # [pair], written
+) -> bool:
+    """Sweep until the bounds on the gain are within `tolerance`, and say whether they are."""
+    for _ in range(most_sweeps):
+        for pair in range(len(q)):
+            q[pair] = reward[pair]
+            if reward[pair] > -np.inf:
+                q[pair] += expected_value(rows, pair, values)
+        least, most = maximise(first_pair, q, values)
+        if not most - least >= tolerance:
+            return True
+    return False
