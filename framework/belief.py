@@ -8,8 +8,8 @@ import numpy as np
 
 from beliefkit.framework.arrays import Floats, Indices
 from beliefkit.framework.criterion import valid_count
-from beliefkit.framework.dense import distribution
 from beliefkit.framework.errors import ImpossibleObservation, ModelError
+from beliefkit.framework.from_arrays import probability_vector
 from beliefkit.framework.kernels import kernel
 from beliefkit.framework.labels import listing, show
 from beliefkit.framework.report import Report
@@ -118,7 +118,7 @@ def belief_vector(model: Tabular, belief: Any) -> Floats:
         if belief._model.states is model.states or belief._model.states == model.states:
             return belief._vector
         belief = {state: chance for state, chance in belief.items() if chance}
-    return distribution(belief, model.states, "the belief")
+    return probability_vector(belief, model.states, "the belief")
 
 
 def filtered(model: Tabular, belief: Floats, action: int, observation: int, stage: int) -> Floats:

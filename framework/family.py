@@ -12,11 +12,11 @@ import numpy as np
 
 from beliefkit.framework.arrays import Floats, Indices
 from beliefkit.framework.declaring.model import Declared
-from beliefkit.framework.declaring.union import compile_candidates, over_union
-from beliefkit.framework.dense import distribution
 from beliefkit.framework.errors import ModelError
+from beliefkit.framework.from_arrays import uniform_unless_given
 from beliefkit.framework.labels import Space, listing, show, text
 from beliefkit.framework.tabular import Model, Tabular, own_criterion
+from beliefkit.framework.union import compile_candidates, over_union
 
 Prior: TypeAlias = Sequence[float] | Floats | Mapping[str, float] | None
 
@@ -92,7 +92,7 @@ class Family:
             if len(settings) > 1:
                 raise ModelError("the groups disagree on observe_rewards; set it on the hierarchy")
             observe_rewards = settings.pop() if settings else None
-        shares = _prior(prior, Space(groups, "group"))
+        shares = uniform_unless_given(prior, Space(groups, "group"), "the prior")
         members = list(groups.values())
         family = cls.__new__(cls)
         family._build(
@@ -106,14 +106,18 @@ class Family:
         return family
 
     def _build(
-        self, candidates: tuple[Model, ...], names: tuple[str, ...], prior: Prior, seen: bool | None
+        self,
+        candidates: tuple[Model, ...],
+        names: tuple[str, ...],
+        prior: Prior,
+        observe_rewards: bool | None,
     ) -> None:
         if not candidates:
             raise ModelError("a family needs at least one candidate")
-        if seen not in (None, True, False):
-            raise ModelError(f"observe_rewards is True or False, not {seen!r}")
-        self.candidates, self.names, self._observe_rewards = candidates, names, seen
-        self.prior = _prior(prior, Space(names, "candidate"))
+        if observe_rewards not in (None, True, False):
+            raise ModelError(f"observe_rewards is True or False, not {observe_rewards!r}")
+        self.candidates, self.names, self._observe_rewards = candidates, names, observe_rewards
+        self.prior = uniform_unless_given(prior, Space(names, "candidate"), "the prior")
         self.groups, self.group_names = np.zeros(len(candidates), np.int32), ("all",)
         criteria = [own_criterion(candidate) for candidate in candidates]
         self._require_same("horizon", [criterion.horizon for criterion in criteria])
@@ -124,7 +128,7 @@ class Family:
         self.models = tuple(over_union(models))
         for other in range(1, len(self)):
             self._require_same_rules(other)
-        if seen is None:
+        if observe_rewards is None:
             self._require_distinct_dynamics()
 
     @property
@@ -162,6 +166,7 @@ class Family:
                 )
 
     def _require_same_rules(self, other: int) -> None:
+        """The same terminal states and allowed actions as the first candidate."""
         first, model = self.models[0], self.models[other]
         both = f"{self.names[0]} and {self.names[other]}"
         if (differs := first.terminal != model.terminal).any():
@@ -181,21 +186,16 @@ class Family:
                 )
 
     def _require_distinct_dynamics(self) -> None:
+        """No two candidates may differ in their rewards alone."""
         first_with: dict[bytes, int] = {}
         for k, model in enumerate(self.models):
-            twin = first_with.setdefault(_dynamics(model), k)
+            twin = first_with.setdefault(_digest_of_dynamics(model), k)
             rewards = zip(_rewards(model), _rewards(self.models[twin]), strict=True)
             if twin != k and not all(np.allclose(a, b, rtol=1e-12, atol=0) for a, b in rewards):
                 raise ModelError(
                     f"{self.names[twin]} and {self.names[k]} differ only in rewards: set "
                     f"observe_rewards=True if the learner sees them, or False if it does not"
                 )
-
-
-def _prior(given: Prior, space: Space) -> Floats:
-    if given is None:
-        return np.full(len(space), 1 / len(space))
-    return distribution(given, space, "the prior")
 
 
 def _names(candidates: Sequence[Any]) -> tuple[str, ...]:
@@ -206,12 +206,15 @@ def _names(candidates: Sequence[Any]) -> tuple[str, ...]:
         else {}
         for model in candidates
     ]
-    variety = Counter(name for name, _ in {item for own in settings for item in own.items()})
+    distinct = {item for own in settings for item in own.items()}
+    value_counts = Counter(name for name, _ in distinct)
     kinds = [m.name if isinstance(m, Tabular) else type(m).__name__ for m in candidates]
     mixed = len(set(kinds)) > 1
     names = []
     for kind, own in zip(kinds, settings, strict=True):
-        varied = ", ".join(f"{name}={value}" for name, value in own.items() if variety[name] > 1)
+        varied = ", ".join(
+            f"{name}={value}" for name, value in own.items() if value_counts[name] > 1
+        )
         names.append(f"{kind}({varied})" if varied and mixed else varied or kind)
     if max(map(len, names), default=0) > LONGEST_NAME:
         names = kinds
@@ -223,7 +226,7 @@ def _setting(value: Any) -> str:
     return f"{value:.6g}" if isinstance(value, float) else text(value)
 
 
-def _dynamics(model: Tabular) -> bytes:
+def _digest_of_dynamics(model: Tabular) -> bytes:
     """A digest of everything but the rewards, blind to rounding."""
     digest = hashlib.sha256(model.start.round(12).tobytes())
     for table in model.tables:

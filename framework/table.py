@@ -1,18 +1,14 @@
-"""The numbers of one decision step, and the checks that every source of them goes through."""
+"""The numbers of one decision step, and how to put them together from parts."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import NamedTuple, Self
 
 import numpy as np
+from scipy import sparse
 
-from beliefkit.framework.arrays import Flags, Floats, Indices, Rows, owners
-from beliefkit.framework.errors import ModelError
-
-FLOAT_ROUNDING = 1e-10
-SINGLE_ROUNDING = 1e-5  # for probabilities that were computed in float32
-ROUNDING_DUST = 1e-14  # how far below zero rounding can take 1 - p - q
+from beliefkit.framework.arrays import Flags, Floats, Indices, Rows, joined, members, owners
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +28,13 @@ class Table:
     realised_reward: Floats | None = None
     # [state]: the compiler stopped here at the horizon, and these rows are only placeholder loops
     unexplored: Flags | None = None
+
+    @classmethod
+    def self_loops(cls, states: Indices, action_count: int) -> Self:
+        """Rows in which every action leaves each of `states` as it is, and pays nothing."""
+        transition = Rows.certain(np.repeat(states, action_count))
+        first_pair, action = all_pairs(len(states), action_count)
+        return cls(first_pair, action, np.zeros(len(action)), transition)
 
     @cached_property
     def state(self) -> Indices:
@@ -61,56 +64,69 @@ class Table:
         """[transition entry]: the reward that is paid when that move happens."""
         if self.realised_reward is not None:
             return self.realised_reward
-        return np.repeat(self.reward, np.diff(self.transition.first))
+        return self.reward.repeat(self.transition.sizes())
 
 
-def normalise(
-    rows: Rows,
-    name_row: Callable[[int], str],
-    name_column: Callable[[int], str],
-    slack: float = FLOAT_ROUNDING,
-) -> Rows:
-    """Rescale, in place, rows that sum to within `slack` of 1, and refuse any other.
+def all_pairs(state_count: int, action_count: int) -> tuple[Indices, Indices]:
+    """`first_pair` and `action` of a table that bars nothing."""
+    first_pair = np.arange(state_count + 1, dtype=np.int32) * action_count
+    return first_pair, np.tile(np.arange(action_count, dtype=np.int32), state_count)
 
-    A row of float32 numbers is allowed that type's rounding.
-    """
-    if len(rows.weight) and not 0 <= rows.weight.min() <= rows.weight.max() < np.inf:
-        entry = int(np.argmin((rows.weight >= 0) & np.isfinite(rows.weight)))
-        row = int(np.searchsorted(rows.first, entry, side="right")) - 1
-        raise ModelError(
-            f"{name_row(row)} gives {name_column(int(rows.column[entry]))} "
-            f"the probability {rows.weight[entry]:.12g}"
+
+def sort_rows(rows: Rows, entry_values: Floats | None = None) -> None:
+    """Sort each row by column, in place, and move `entry_values` [entry] along with it."""
+    if entry_values is not None:
+        sort_rows(Rows(rows.first, rows.column.copy(), entry_values))
+    shape = (len(rows.first) - 1, np.iinfo(np.int32).max)
+    matrix = sparse.csr_array((rows.weight, rows.column, rows.first), shape=shape)
+    matrix.sort_indices()
+    rows.column[:], rows.weight[:] = matrix.indices, matrix.data  # free unless scipy made a copy
+
+
+class Part(NamedTuple):
+    """The transitions and rewards of some of a model's states."""
+
+    states: Indices  # [state of the part]: its position in the model
+    table: Table  # whose next states are positions in the model
+
+    def take(self, chosen: Indices) -> "Part":
+        """A copy of these states of the part, in this order."""
+        table = self.table
+        first_pair, pairs = members(table.first_pair, chosen)
+        first, entries = members(table.transition.first, pairs)
+        taken = Table(
+            first_pair,
+            table.action[pairs],
+            table.reward[pairs],
+            Rows(first, table.transition.column[entries], table.transition.weight[entries]),
+            realised_reward=None
+            if table.realised_reward is None
+            else table.realised_reward[entries],
         )
-    with np.errstate(over="ignore"):
-        totals = rows.sums(rows.weight)
-    gaps = np.abs(totals - 1)
-    if (wrong := gaps > slack * (1 + 1e-9)).any():
-        has_doubles = np.bincount(rows.owners(), ~is_single(rows.weight), len(gaps)) > 0
-        wrong &= has_doubles | (gaps > SINGLE_ROUNDING)
-    if wrong.any():
-        row = int(np.argmax(wrong))
-        raise ModelError(
-            f"{name_row(row)} is not a distribution: it sums to {totals[row]:.12g}, not 1"
-        )
-    if gaps.any():
-        rows.weight[:] /= np.repeat(totals, np.diff(rows.first))
-    return rows
+        return Part(self.states[chosen], taken)
 
 
-def is_single(probabilities: Any) -> Flags:
-    """Whether each has no more digits than a float32, and so may carry that type's rounding."""
-    numbers = np.asarray(probabilities, np.float64)
-    with np.errstate(over="ignore"):
-        return np.asarray(numbers.astype(np.float32) == numbers)
+def assemble(parts: Sequence[Part]) -> Table:
+    """The table of all states in order, each taken from the first part that has it."""
+    whole = _concatenate([part for part in parts if len(part.states)])
+    if np.array_equal(whole.states, np.arange(len(whole.states))):
+        return whole.table
+    _, first_found = np.unique(whole.states, return_index=True)
+    return whole.take(first_found.astype(np.int32)).table
 
 
-def is_dust(probabilities: Floats) -> Flags:
-    """Whether each is a zero that rounding took just below it."""
-    return (probabilities < 0) & (probabilities > -ROUNDING_DUST)
-
-
-def require_finite(rewards: Floats, name: Callable[[int], str]) -> Floats:
-    if not (finite := np.isfinite(rewards)).all():
-        place = int(np.argmin(finite))
-        raise ModelError(f"{name(place)} is {rewards[place]}; rewards must be finite")
-    return rewards
+def _concatenate(parts: Sequence[Part]) -> Part:
+    if len(parts) == 1:
+        return parts[0]
+    tables = [part.table for part in parts]
+    realised = None
+    if any(table.realised_reward is not None for table in tables):
+        realised = np.concatenate([table.entry_rewards() for table in tables])
+    whole = Table(
+        joined([table.first_pair for table in tables]),
+        np.concatenate([table.action for table in tables]),
+        np.concatenate([table.reward for table in tables]),
+        Rows.stacked([table.transition for table in tables]),
+        realised_reward=realised,
+    )
+    return Part(np.concatenate([part.states for part in parts]), whole)

@@ -1,16 +1,17 @@
 """Compiled models: the only form that solvers and learners see."""
 
 import copy
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, Literal, Protocol, Self
 
 import numpy as np
 
-from beliefkit.framework import dense
+from beliefkit.framework import from_arrays
 from beliefkit.framework.arrays import Flags, Floats
 from beliefkit.framework.criterion import Criterion, valid_discount, valid_horizon
+from beliefkit.framework.dense import DenseArrays, to_dense
 from beliefkit.framework.errors import ModelError
 from beliefkit.framework.labels import Space, counted, show
 from beliefkit.framework.table import Table
@@ -31,7 +32,7 @@ class Tabular:
     terminal: Flags  # [state]
     discount: float = 1.0
     horizon: int | None = None
-    staged: bool = False
+    staged: bool = False  # there is a table for each stage
     name: str = "model"
     costs: bool = False  # the source gave costs, and these rewards are their negatives
     unpaid: bool = False  # some state that cannot occur at this horizon had no final reward to give
@@ -44,6 +45,7 @@ class Tabular:
         return model
 
     def table(self, stage: int = 0) -> Table:
+        """The table in force at this stage."""
         return self.tables[stage if self.staged else 0]
 
     @cached_property
@@ -95,9 +97,9 @@ class Tabular:
                 f"compile its class for horizon {wanted}"
             )
 
-    def dense(self) -> dense.Arguments:
+    def dense(self) -> DenseArrays:
         """The constructor's arguments, as dense arrays."""
-        return dense.arguments_of(self)
+        return to_dense(self)
 
     def __repr__(self) -> str:
         spaces = (self.states, self.actions, self.observations)
@@ -131,24 +133,32 @@ class TabularMDP(Tabular):
         states: Iterable[Any] | None = None,
         actions: Iterable[Any] | None = None,
     ) -> None:
-        given = dense.Arguments(
+        if reward is None and transition_reward is None and final_reward is None:
+            raise ModelError("give at least one of reward, transition_reward and final_reward")
+        self.discount, self.horizon = valid_discount(discount), valid_horizon(horizon)
+        steps = from_arrays.split_stages(
+            self.horizon,
             transition=transition,
             reward=reward,
-            start=start,
-            discount=valid_discount(discount),
-            horizon=valid_horizon(horizon),
-            final_reward=final_reward,
             transition_reward=transition_reward,
             allowed=allowed,
-            terminal=terminal,
-            states=states,
-            actions=actions,
         )
-        super().__init__(**dense.fields_of(given))
+        self.staged = bool(steps[0].when)
+        self.states, self.actions = from_arrays.states_and_actions(steps[0], states, actions)
+        self.observations = Space((), "observation")
+        self.terminal = from_arrays.terminal_flags(terminal, self.states)
+        self.tables = tuple(
+            from_arrays.table(step, self.states, self.actions, self.terminal) for step in steps
+        )
+        self.final_reward = from_arrays.final_rewards(final_reward, self.states, self.terminal)
+        self.start = from_arrays.uniform_unless_given(start, self.states, "start")
 
 
 class TabularPOMDP(Tabular):
-    """A POMDP from arrays: as `TabularMDP`, with `emission` [action, next, observation]."""
+    """A POMDP from arrays: the arguments of `TabularMDP`, and what is observed.
+
+    `emission` is [action, next, observation], with a leading [stage] axis if it varies.
+    """
 
     kind = "pomdp"
 
@@ -158,35 +168,22 @@ class TabularPOMDP(Tabular):
         reward: Any = None,
         *,
         emission: Any,
-        start: Any = None,
-        discount: float = 1.0,
-        horizon: float | None = None,
-        final_reward: Any = None,
-        transition_reward: Any = None,
-        allowed: Any = None,
-        terminal: Any = None,
-        states: Iterable[Any] | None = None,
-        actions: Iterable[Any] | None = None,
-        observations: Sequence[Any] | None = None,
+        observations: Iterable[Any] | None = None,
+        **mdp_arguments: Any,
     ) -> None:
-        if emission is None:
-            raise ModelError("a POMDP needs emission probabilities")
-        given = dense.Arguments(
-            transition=transition,
-            reward=reward,
-            start=start,
-            discount=valid_discount(discount),
-            horizon=valid_horizon(horizon),
-            final_reward=final_reward,
-            transition_reward=transition_reward,
-            allowed=allowed,
-            terminal=terminal,
-            states=states,
-            actions=actions,
-            emission=emission,
-            observations=observations,
+        mdp = TabularMDP(transition, reward, **mdp_arguments)
+        if any(len(table.action) < len(mdp.states) * len(mdp.actions) for table in mdp.tables):
+            raise ModelError("a POMDP cannot bar actions by state, since the state is hidden")
+        vars(self).update(vars(mdp))
+        steps = from_arrays.split_stages(self.horizon, emission=emission)
+        self.staged = mdp.staged or bool(steps[0].when)
+        self.observations, emissions = from_arrays.emissions(
+            steps, self.states, self.actions, observations, self.terminal
         )
-        super().__init__(**dense.fields_of(given))
+        self.tables = tuple(
+            replace(mdp.table(stage), emission=emissions[min(stage, len(emissions) - 1)])
+            for stage in range(max(len(mdp.tables), len(emissions)))
+        )
 
 
 class Model(Protocol):
@@ -202,6 +199,7 @@ class Model(Protocol):
 
 
 def own_criterion(model: Model) -> Criterion:
+    """The model's own horizon and discount. Anything that is not a model is refused here."""
     if isinstance(model, type) or not hasattr(model, "compile"):
         hint = f"; call it, as in {model.__name__}()" if isinstance(model, type) else ""
         raise ModelError(f"expected an MDP or a POMDP, not {model!r}{hint}")

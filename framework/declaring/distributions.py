@@ -5,15 +5,15 @@ from collections.abc import Callable, ItemsView, Iterable, Iterator, Mapping, Va
 from functools import lru_cache
 from itertools import islice, product
 from numbers import Real
-from typing import Any, TypeAlias, TypeVar, get_origin, overload
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, get_origin, overload
 
 import numpy as np
 
+from beliefkit.framework.checks import FLOAT_ROUNDING, NEGATIVE_ROUNDING, SINGLE_ROUNDING, is_single
 from beliefkit.framework.criterion import is_whole
 from beliefkit.framework.declaring.spaces import finite_type
 from beliefkit.framework.errors import ModelError
 from beliefkit.framework.labels import show
-from beliefkit.framework.table import FLOAT_ROUNDING, ROUNDING_DUST, SINGLE_ROUNDING, is_single
 
 Value = TypeVar("Value", covariant=True)
 T = TypeVar("T")
@@ -21,7 +21,7 @@ U = TypeVar("U")
 V = TypeVar("V")
 
 NEGLIGIBLE = 2.0**-64  # a tail this light changes no sum of floats
-UNDERFLOW = 1e-280
+UNDERFLOW = 1e-280  # a finite support is kept whole, as far as floats can hold it
 MAX_VALUES = 2_000_000
 
 
@@ -33,7 +33,7 @@ class Distribution(Mapping[Value, float]):  # type: ignore[type-var]  # read-onl
 
     def __init__(self, probabilities: Mapping[Value, float]) -> None:
         for value, probability in probabilities.items():
-            if not (_is_number(probability) and probability > -ROUNDING_DUST):
+            if not (_is_number(probability) and probability > -NEGATIVE_ROUNDING):
                 raise ModelError(f"{show(value)} cannot have the probability {show(probability)}")
         total = math.fsum(probabilities.values())
         gap = abs(total - 1)
@@ -67,7 +67,7 @@ class Distribution(Mapping[Value, float]):  # type: ignore[type-var]  # read-onl
         """The distribution of a second draw, whose own distribution is `draw(value)`."""
         merged: dict[Any, float] = {}
         for value, probability in self._probabilities.items():
-            for result, chance in checked(draw(value)).items():
+            for result, chance in as_probabilities(draw(value)).items():
                 merged[result] = merged.get(result, 0.0) + probability * chance
         return _unchecked(merged)
 
@@ -94,6 +94,17 @@ class Distribution(Mapping[Value, float]):  # type: ignore[type-var]  # read-onl
             "a distribution is neither true nor false, since nothing is drawn from it; "
             "branch on its values with map() or then()"
         )
+
+    if not TYPE_CHECKING:  # to a type checker, these operators should not exist
+
+        def _refuse_arithmetic(self, other):
+            raise ModelError(
+                "a distribution is not a number, since nothing is drawn from it; "
+                "compute with its values through map()"
+            )
+
+        __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = _refuse_arithmetic
+        __lt__ = __le__ = __gt__ = __ge__ = _refuse_arithmetic
 
     def items(self) -> ItemsView[Value, float]:
         return self._probabilities.items()
@@ -210,7 +221,7 @@ def independent(
 def independent(*parts: Any) -> Distribution[tuple[Any, ...]]: ...
 def independent(*parts: Any) -> Distribution[tuple[Any, ...]]:
     """The distribution of a tuple of independent draws."""
-    factors = [checked(part) for part in parts]
+    factors = [as_probabilities(part) for part in parts]
     _require_few(math.prod(map(len, factors)), "independent")
     joint = [1.0]
     for factor in factors:
@@ -218,21 +229,45 @@ def independent(*parts: Any) -> Distribution[tuple[Any, ...]]:
     return _unchecked(dict(zip(product(*factors), joint, strict=True)))
 
 
-def checked(outcome: Any) -> Mapping[Any, float]:
+def as_probabilities(outcome: Any) -> Mapping[Any, float]:
     """The probability of each possible value, from any form of outcome."""
     if isinstance(outcome, Distribution):
         return outcome._probabilities
-    if isinstance(outcome, Mapping):
+    if is_mapping_type(type(outcome)):
         return Distribution(outcome)._probabilities
-    require_plain(type(outcome))
-    return {outcome: 1.0}
+    try:
+        return {outcome: 1.0}
+    except TypeError:
+        raise unhashable_error(outcome) from None
 
 
-def require_plain(kind: type) -> None:
+def is_mapping_type(kind: type) -> bool:
+    """Whether an outcome of this type holds probabilities, as opposed to being one certain value.
+
+    A type that can be meant as neither is refused.
+    """
+    if issubclass(kind, Mapping):
+        return True
+    if hasattr(kind, "rvs"):
+        raise ModelError(
+            "a scipy.stats distribution cannot be returned as it is; "
+            "give its values and their probabilities to Categorical"
+        )
     if kind.__hash__ is None or hasattr(kind, "__next__"):
         raise ModelError(
             f"expected a distribution, a dict or a hashable value, but got a {kind.__name__}"
         )
+    return False
+
+
+def unhashable_error(value: Any) -> ModelError:
+    if isinstance(value, tuple) and any(isinstance(part, Mapping) for part in value):
+        return ModelError(
+            "a tuple cannot hold a distribution; combine its parts with independent()"
+        )
+    return ModelError(
+        f"{show(value)} is not hashable: its parts must be tuples, not lists or arrays"
+    )
 
 
 def _unchecked(probabilities: dict[T, float]) -> Distribution[T]:
@@ -246,7 +281,7 @@ def _is_number(number: Any) -> bool:
 
 
 def _probability(p: float, owner: str) -> float:
-    if not (_is_number(p) and -ROUNDING_DUST < p < 1 + ROUNDING_DUST):
+    if not (_is_number(p) and -NEGATIVE_ROUNDING < p < 1 + NEGATIVE_ROUNDING):
         raise ModelError(f"{owner} needs a probability between 0 and 1, not {show(p)}")
     return 0.0 if p < 0 else 1.0 if p > 1 else float(p)
 
@@ -263,14 +298,14 @@ def _require_few(count: float, owner: str) -> None:
 def _binomial(n: int, p: float) -> dict[int, float]:
     if p in (0, 1):
         return {n * int(p): 1.0}
-    _require_few(72 * math.sqrt(n * p * (1 - p)), f"Binomial({n}, {p})")
+    _require_few(_width(n * p * (1 - p), UNDERFLOW), f"Binomial({n}, {p})")
     odds = p / (1 - p)
     return _from_mode(min(n, int((n + 1) * p)), lambda k: odds * (n - k) / (k + 1), UNDERFLOW)
 
 
 @lru_cache(256)
 def _poisson(mean: float) -> dict[int, float]:
-    _require_few(19 * math.sqrt(mean), f"Poisson({mean})")
+    _require_few(_width(mean, NEGLIGIBLE), f"Poisson({mean})")
     return _from_mode(int(mean), lambda k: mean / (k + 1), NEGLIGIBLE)
 
 
@@ -284,8 +319,16 @@ def _geometric(p: float) -> dict[int, float]:
     return {k + 1: p * math.exp(k * decay) for k in range(math.ceil(count))}
 
 
+def _width(variance: float, cut: float) -> float:
+    """How many values of a normal curve are more likely than `cut` times its mode."""
+    return 2 * math.sqrt(-2 * variance * math.log(cut))
+
+
 def _from_mode(mode: int, ratio: Callable[[int], float], cut: float) -> dict[int, float]:
-    """Given P(k + 1) / P(k). Working outwards needs no factorial, so nothing overflows."""
+    """The counts more likely than `cut` times the mode, given ratio(k) = P(k + 1) / P(k).
+
+    Working outwards from the mode needs no factorial, so nothing overflows.
+    """
     below, above = [1.0], [1.0]
     while len(below) <= mode and (weight := below[-1] / ratio(mode - len(below))) > cut:
         below.append(weight)

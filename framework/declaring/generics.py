@@ -8,13 +8,14 @@ def type_arguments(model: type, root: type, scope: dict[str, Any]) -> tuple[Any,
     """What `root`'s type variables stand for in `model`, through any generic bases between them."""
     if model is root:
         return tuple(vars(root)["__parameters__"])
-    options = []
+    options = []  # one for each base; the one that leaves the fewest variables open wins
     for base in vars(model).get("__orig_bases__", model.__bases__):
         origin = get_origin(base) or base
         if isinstance(origin, type) and issubclass(origin, root):
-            given = [_evaluated(argument, scope) for argument in get_args(base)]
+            given = [_resolve_name(argument, scope) for argument in get_args(base)]
             meaning = dict(zip(getattr(origin, "__parameters__", ()), given, strict=False))
-            options.append(tuple(_filled(k, meaning) for k in type_arguments(origin, root, scope)))
+            inherited = type_arguments(origin, root, scope)
+            options.append(tuple(_substitute(kind, meaning) for kind in inherited))
     return min(options, key=lambda kinds: sum(isinstance(kind, TypeVar) for kind in kinds))
 
 
@@ -26,11 +27,11 @@ def defining_scope(model: type) -> dict[str, Any]:
     return {**frame.f_globals, **frame.f_locals} if frame else {}
 
 
-def _evaluated(kind: Any, scope: dict[str, Any]) -> Any:
+def _resolve_name(kind: Any, scope: dict[str, Any]) -> Any:
     return scope.get(kind, Any) if isinstance(kind, str) else kind
 
 
-def _filled(kind: Any, meaning: dict[Any, Any]) -> Any:
+def _substitute(kind: Any, meaning: dict[Any, Any]) -> Any:
     if isinstance(kind, TypeVar):
         return meaning.get(kind, kind)
     if get_origin(kind) and (variables := getattr(kind, "__parameters__", ())):

@@ -1,4 +1,4 @@
-"""The values of a finite type, and the numbering of labels as they are met."""
+"""What a type says about a space of states, actions or observations."""
 
 import dataclasses
 import math
@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_ori
 
 from pydantic import BaseModel
 
-from beliefkit.framework.labels import Space, show
+from beliefkit.framework.errors import ModelError
 
 
 class Finite(NamedTuple):
@@ -22,22 +22,37 @@ class Finite(NamedTuple):
     values: Callable[[], Iterable[Any]]
 
 
+class SpaceType(NamedTuple):
+    """One of a model class's type arguments."""
+
+    noun: str  # "state", "action" or "observation"
+    kind: Any = Any
+    finite: Finite | None = None
+
+    def unlisted_error(self, model: str) -> ModelError:
+        return ModelError(
+            f"{model} does not list its {self.noun}s: "
+            f"give them a finite type, such as a Literal or an Enum, or define {self.noun}s()"
+        )
+
+
 def finite_type(kind: Any, scope: Mapping[str, Any] | None = None) -> Finite | None:
     """None unless `kind` is finite. `scope` gives the local names that its annotations use."""
     try:
         return _finite(kind, dict(scope or {}), ())
-    except _Endless:
+    except _NotFinite:
         return None
 
 
-class _Endless(Exception):
+class _NotFinite(Exception):
     pass
 
 
 def _finite(kind: Any, scope: dict[str, Any], within: tuple[Any, ...]) -> Finite:
+    """`within` holds the types that enclose this one, so that a recursive type is noticed."""
     origin, arguments = get_origin(kind), get_args(kind)
     if any(kind is outer for outer in within):
-        raise _Endless
+        raise _NotFinite
 
     def parts(kinds: Iterable[Any]) -> list[Finite]:
         return [_finite(part, scope, (*within, kind)) for part in kinds]
@@ -62,12 +77,11 @@ def _finite(kind: Any, scope: dict[str, Any], within: tuple[Any, ...]) -> Finite
         return _listed(list(kind))
     if isinstance(kind, type):
         fields = _fields(kind, scope)
-        return _product(
-            parts(fields.values()), getattr(kind, "_make", partial(_record, kind, fields))
-        )
+        build = getattr(kind, "_make", partial(_record, kind, fields))
+        return _product(parts(fields.values()), build)
     # What is left may be another name for a type: `NewType`, or the `type` statement.
     if (meaning := getattr(kind, "__supertype__", getattr(kind, "__value__", kind))) is kind:
-        raise _Endless
+        raise _NotFinite
     return parts([meaning])[0]
 
 
@@ -76,14 +90,11 @@ def _listed(values: Sequence[Any]) -> Finite:
 
 
 def _product(parts: list[Finite], build: Callable[[Any], Any]) -> Finite:
-    return Finite(
-        math.prod(part.size for part in parts),
-        lambda: (
-            value
-            for value in map(build, product(*(part.values() for part in parts)))
-            if value is not None
-        ),
-    )
+    def values() -> Iterable[Any]:
+        built = map(build, product(*(part.values() for part in parts)))
+        return (value for value in built if value is not None)
+
+    return Finite(math.prod(part.size for part in parts), values)
 
 
 def _record(kind: type, fields: Iterable[str], values: Iterable[Any]) -> Any:
@@ -95,16 +106,16 @@ def _record(kind: type, fields: Iterable[str], values: Iterable[Any]) -> Any:
 
 
 def _integers(metadata: Iterable[Any]) -> Finite:
-    low, high, step = _limits(metadata)
+    low, high, step = _integer_limits(metadata)
     if math.isinf(high - low):
-        raise _Endless
-    first = int(low + -low % step)
+        raise _NotFinite
+    first = int(low + -low % step)  # `low`, rounded up to a multiple of the step
     return Finite(
         max(0, (int(high) - first) // step + 1), lambda: range(first, int(high) + 1, step)
     )
 
 
-def _limits(metadata: Iterable[Any]) -> tuple[float, float, int]:
+def _integer_limits(metadata: Iterable[Any]) -> tuple[float, float, int]:
     """The least and greatest integers that the constraints admit, and the step between them."""
     low, high, step = -math.inf, math.inf, 1
     for rule in chain.from_iterable(getattr(item, "metadata", [item]) for item in metadata):
@@ -129,60 +140,47 @@ def _fields(record: Any, scope: dict[str, Any]) -> dict[str, Any]:
         }
     if dataclasses.is_dataclass(record):
         names = [field.name for field in dataclasses.fields(record) if field.init]
-    elif issubclass(record, tuple) and hasattr(record, "_fields"):
+    elif _is_named_tuple(record):
         names = record._fields
     else:
-        raise _Endless
+        raise _NotFinite
     module = getattr(sys.modules.get(record.__module__), "__dict__", {})
     names_there = module | scope if "<locals>" in record.__qualname__ else scope | module
     try:
         hints = get_type_hints(record, localns=names_there, include_extras=True)
     except NameError:
-        raise _Endless from None
+        raise _NotFinite from None
     return {name: hints.get(name, Any) for name in names}
 
 
 def membership(kind: Any) -> Callable[[Any], bool]:
-    """A quick test of a label against an endless type: for a forgotten `return`, or a bound."""
+    """A quick test of a label against a type that is not finite.
+
+    It catches only an integer out of bounds, and the None of a forgotten `return`.
+    """
     if get_origin(kind) is Annotated and get_args(kind)[0] is int:
-        low, high, _ = _limits(get_args(kind)[1:])
+        low, high, _ = _integer_limits(get_args(kind)[1:])
         return lambda label: hasattr(label, "__index__") and low <= label <= high
     if kind in (Any, object) or not isinstance(get_origin(kind) or kind, type):
         return lambda label: True
     return lambda label: label is not None or NoneType in get_args(kind)
 
 
-class Outside(Exception):
-    """A label cannot be numbered. The argument names it, and says why."""
+def conversion(kind: Any) -> Callable[[Any], Any]:
+    """A function that gives an equal label of the declared type, as a listed space would hold it.
+
+    `Bernoulli` gives a bool where an int may be declared, and `independent` a plain tuple where a
+    named one may be.
+    """
+    if get_origin(kind) is Annotated:
+        return conversion(get_args(kind)[0])
+    if kind is int:
+        return lambda label: int(label) if type(label) is bool else label
+    if _is_named_tuple(kind):
+        size = len(kind._fields)
+        return lambda label: kind(*label) if type(label) is tuple and len(label) == size else label
+    return lambda label: label
 
 
-class Numbering:
-    """Labels and their positions. While `admits` is set, a new label takes the next position."""
-
-    def __init__(self, noun: str, limit: int, admits: Callable[[Any], bool] | None = None) -> None:
-        self.noun, self.limit, self.admits = noun, limit, admits
-        self.labels: list[Any] = []
-        self.positions: dict[Any, int] = {}
-
-    def __len__(self) -> int:
-        return len(self.labels)
-
-    def add(self, label: Any) -> int:
-        """Number a label that a model has come up with."""
-        is_nan = isinstance(label, float) and math.isnan(label)  # which would be new every time
-        if self.admits is None or is_nan or not self.admits(label):
-            raise Outside(f"{show(label)}, which is not one of the {self.noun}s")
-        if (position := len(self.labels)) >= self.limit:
-            raise Outside(
-                f"{show(label)}, which takes the {self.noun}s past max_states={self.limit:,}: "
-                f"bound them, set a horizon, or raise the limit"
-            )
-        self.positions[label] = position
-        self.labels.append(label)
-        return position
-
-    def include(self, labels: Iterable[Any]) -> None:
-        """Number these too, whether or not the space is open. They must all be new."""
-        if added := list(labels):
-            self.labels += added
-            self.positions = Space(self.labels, self.noun).positions
+def _is_named_tuple(kind: Any) -> bool:
+    return isinstance(kind, type) and issubclass(kind, tuple) and hasattr(kind, "_fields")

@@ -12,7 +12,7 @@ _RESERVED = {
     *("T", "O", "R", "uniform", "identity", "reset", "reward", "cost", "END"),
 }
 _LONGEST = 100
-_NAME = re.compile(rf"[A-Za-z][A-Za-z0-9_-]{{0,{_LONGEST + 20}}}")
+_NAME = re.compile(rf"[A-Za-z][A-Za-z0-9_-]{{0,{_LONGEST + 20}}}")  # with room for a suffix
 _PUNCTUATION = re.compile(r"[^A-Za-z0-9_-]+")
 
 
@@ -30,7 +30,7 @@ def names(space: Space) -> list[str]:
     uses: Counter[str] = Counter()
     for place, label in enumerate(space):
         if not kept[place]:
-            name = stem = _spelled(text(label), space.noun[0])
+            name = stem = _transliterate(text(label), space.noun[0])
             while name in taken:
                 uses[stem] += 1
                 name = f"{stem}_{uses[stem] + 1}"
@@ -40,13 +40,15 @@ def names(space: Space) -> list[str]:
 
 
 def _own_name(label: Any) -> str:
+    """The label itself if it can serve as a name, and otherwise the empty string."""
     if label is END:
         return "END"
     is_name = type(label) is str and label not in _RESERVED and _NAME.fullmatch(label)
     return label if is_name else ""
 
 
-def _spelled(label: str, initial: str) -> str:
+def _transliterate(label: str, initial: str) -> str:
+    """As near a name as the format allows. `initial` goes in front if it would not be one."""
     if not label.isascii():
         letters = (c for c in unicodedata.normalize("NFKD", label) if not unicodedata.combining(c))
         label = "".join(c if c.isascii() else f"u{ord(c):04x}" for c in letters)

@@ -1,6 +1,5 @@
 """The statements that say what a file's states, actions, observations, start and discount are."""
 
-import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,10 +12,11 @@ from beliefkit.framework.arrays import Flags, Floats
 from beliefkit.framework.criterion import MAX_HORIZON
 from beliefkit.framework.files import limits
 from beliefkit.framework.files.tokens import (
+    MAX_DIGITS,
     Integers,
     Tokens,
     Words,
-    decoded,
+    decode,
     is_number,
     whole_numbers,
 )
@@ -26,7 +26,6 @@ ANY = -1  # the index that `*` stands for
 _UNKNOWN = -2
 _KEYWORDS = {"discount", "values", "states", "actions", "observations", "start"}
 _EXTENSIONS = {"horizon", "terminal"}
-_START_LISTS = {"include", "exclude"}
 
 
 @dataclass(frozen=True)
@@ -46,7 +45,7 @@ class Axis:
 
     def find(self, tokens: Tokens, which: Integers) -> Integers:
         """The index that each token stands for, or ANY."""
-        found: Integers = tokens.converted(which, self._indices, np.int64)
+        found: Integers = tokens.convert(which, self._indices, np.int64)
         if (unknown := found == _UNKNOWN).any():
             token = which[unknown.argmax()]
             known = listing(self.labels) if len(self.positions) > 1 else f"0 to {len(self) - 1}"
@@ -56,8 +55,8 @@ class Axis:
         return found
 
     def _indices(self, words: Words) -> Integers:
-        indices = whole_numbers(words)
-        named = (indices < 0) | (indices >= len(self)) | (not self.indexed)
+        indices = whole_numbers(words) if self.indexed else np.full(len(words), -1)
+        named = (indices < 0) | (indices >= len(self))
         indices[named] = list(map(self.positions.get, words[named].tolist(), repeat(_UNKNOWN)))
         return indices
 
@@ -68,24 +67,16 @@ class Preamble:
     def __init__(self, tokens: Tokens, heads: Integers, stops: Integers) -> None:
         """Statement i has its keyword at token heads[i], and ends before stops[i]."""
         self.tokens = tokens
-        self.bodies: dict[str, range] = {}
-        self.start_form = "start"
-        for head, stop in zip(heads, stops, strict=True):
-            self._add(int(head), int(stop))
+        self.bodies: dict[str, range] = {}  # by keyword: the tokens after the colon
+        self.start_form = "start"  # or "include" or "exclude"
+        for head, stop, is_list in zip(heads, stops, is_start_list(tokens, heads), strict=True):
+            self._add(int(head), int(stop), is_list)
         for keyword in ("states", "actions", "discount", "values"):
             if keyword not in self.bodies:
                 raise tokens.error(0, f"the file lacks a '{keyword}:' statement")
-        self.states, self.actions, self.observations = map(
-            self._axis, ("state", "action", "observation")
-        )
-        sizes = len(self.states), len(self.actions), len(self.observations)
-        if sizes[0] * sizes[1] > limits.PAIRS or sizes[0] * math.prod(sizes) >= 2**63:
-            raise tokens.error(
-                self.bodies["states"][0],
-                "{:,} states, {:,} actions and {:,} observations are too many: ".format(*sizes)
-                + f"the limit is {limits.PAIRS:,} state-action pairs, "
-                "and 2^63 for actions × states × states × observations",
-            )
+        self.states, self.actions = self._axis("state"), self._axis("action")
+        self.observations = self._axis("observation")  # none in an MDP
+        self._check_size()
 
     def discount(self) -> float:
         token = self._single("discount")
@@ -106,7 +97,7 @@ class Preamble:
         return self._count(self._single("horizon"), "horizon") if "horizon" in self.bodies else None
 
     def terminal(self) -> Flags:
-        """[state] -> flag"""
+        """[state]"""
         return self._listed(self.bodies.get("terminal", range(0)))
 
     def start(self) -> Floats:
@@ -116,7 +107,7 @@ class Preamble:
         words = self.tokens.words(body)
         if self.start_form != "start":
             chosen = self._listed(body) ^ (self.start_form == "exclude")
-        elif words in ([], [b"uniform"]) and not (words and words[0] in self.states.positions):
+        elif not words or (words == [b"uniform"] and b"uniform" not in self.states.positions):
             chosen = np.ones(count, bool)
         elif self._are_states(words):
             chosen = self._listed(body)
@@ -131,21 +122,33 @@ class Preamble:
             raise self.tokens.error(body[0], "start excludes every state")
         return np.asarray(chosen / chosen.sum())
 
+    def _check_size(self) -> None:
+        states, actions, observations = len(self.states), len(self.actions), len(self.observations)
+        if states * actions > limits.PAIRS or actions * states**2 * observations >= 2**63:
+            raise self.tokens.error(
+                self.bodies["states"][0],
+                f"{states:,} states, {actions:,} actions and {observations:,} observations are too "
+                f"many: the limit is {limits.PAIRS:,} state-action pairs, "
+                "and 2^63 for actions × states × states × observations",
+            )
+
     def _are_states(self, words: list[bytes]) -> bool:
+        """As opposed to probabilities. A lone whole number is a state, unless 1 is the vector."""
         if len(words) == 1 and words[0].isdigit():
             return len(self.states) > 1 or words[0] != b"1"
         return not any(map(is_number, words))
 
     def _listed(self, body: range) -> Flags:
+        """[state]: whether these tokens name it."""
         found = self.states.find(self.tokens, np.arange(body.start, body.stop))
         chosen = np.full(len(self.states), ANY in found)
         chosen[found] = True
         return chosen
 
-    def _add(self, head: int, stop: int) -> None:
+    def _add(self, head: int, stop: int, is_list: bool) -> None:
         tokens = self.tokens
-        keyword = decoded(tokens.word(head))
-        if keyword in _START_LISTS and head and tokens.word(head - 1) == b"start":
+        keyword = decode(tokens.word(head))
+        if is_list:
             keyword, self.start_form = "start", keyword
         if keyword not in _KEYWORDS | _EXTENSIONS:
             raise tokens.error(
@@ -178,6 +181,7 @@ class Preamble:
         return int(float(word))
 
     def _axis(self, noun: str) -> Axis:
+        """From a count, from names, or from whole numbers that serve as names."""
         body = self.bodies.get(f"{noun}s", range(0))
         if len(body) > limits.LABELS:
             raise self.tokens.error(body[0], f"the limit is {limits.LABELS:,} {noun}s")
@@ -186,8 +190,8 @@ class Preamble:
             return Axis(noun, (), {})
         if len(words) == 1 and words[0][:1] in b"0123456789+-.":
             return Axis(noun, range(self._count(body[0], f"{noun}s", limits.LABELS)), {b"*": ANY})
-        numbered = all(word.isdigit() and len(word) < 19 for word in words)
-        labels = list(map(int, words) if numbered else map(decoded, words))
+        numbered = all(word.isdigit() and len(word) <= MAX_DIGITS for word in words)
+        labels = list(map(int, words) if numbered else map(decode, words))
         if len(set(labels)) < len(labels):
             label, _ = Counter(labels).most_common(1)[0]
             raise self.tokens.error(
@@ -209,3 +213,9 @@ class Preamble:
                     token,
                     f"'{noun}s:' takes a count or names, and {tokens.quoted(token)} is no name",
                 )
+
+
+def is_start_list(tokens: Tokens, heads: Integers) -> Flags:
+    """Whether each keyword is the second word of `start include:` or `start exclude:`."""
+    is_list = tokens.equal(heads, b"include") | tokens.equal(heads, b"exclude")
+    return is_list & tokens.equal(heads - 1, b"start") & (heads > 0)

@@ -9,13 +9,13 @@ import numpy as np
 from beliefkit.framework.arrays import Flags, Floats, Rows
 from beliefkit.framework.errors import ModelError
 from beliefkit.framework.files import limits
-from beliefkit.framework.files.preamble import Preamble
-from beliefkit.framework.files.probabilities import distributions, rescaled
+from beliefkit.framework.files.preamble import Preamble, is_start_list
+from beliefkit.framework.files.probabilities import probability_rows, rescale
 from beliefkit.framework.files.rewards import expected_rewards
 from beliefkit.framework.files.statements import Statements
 from beliefkit.framework.files.tokens import Tokens
 from beliefkit.framework.labels import END, Space
-from beliefkit.framework.table import Table
+from beliefkit.framework.table import Table, all_pairs
 from beliefkit.framework.tabular import TabularMDP, TabularPOMDP
 
 
@@ -52,51 +52,51 @@ def read(path: str | os.PathLike[str]) -> TabularMDP | TabularPOMDP:
 
 
 def _parse(tokens: Tokens) -> tuple[Preamble, dict[str, Statements]]:
-    """A statement is a keyword, a run of tokens that each follow a colon, and a body."""
+    """A statement is a keyword, a run of fields that each follow a colon, and a body."""
+    # Where `after_colon` changes is by turns a keyword and the last of its fields.
     edges = np.flatnonzero(np.diff(tokens.after_colon, append=False))
-    head, depth = edges[::2], edges[1::2] - edges[::2]
-    by_keyword = {keyword: tokens.equal(head, keyword.encode()) for keyword in "TOR"}
-    other = np.flatnonzero(~(by_keyword["T"] | by_keyword["O"] | by_keyword["R"]))
+    head, depth = edges[::2], edges[1::2] - edges[::2]  # [statement]
+    has_keyword = {keyword: tokens.equal(head, keyword.encode()) for keyword in "TOR"}
+    other = np.flatnonzero(~(has_keyword["T"] | has_keyword["O"] | has_keyword["R"]))
     begin = head.copy()
-    follows_start = tokens.equal(head[other] - 1, b"start")
-    for second_word in (b"include", b"exclude"):
-        begin[other] -= follows_start & tokens.equal(head[other], second_word)
+    begin[other] -= is_start_list(tokens, head[other])
     if not len(head) or begin[0] > 0:
         raise tokens.error(0, f"expected a statement such as 'discount:', not {tokens.quoted(0)}")
     stop = np.append(begin[1:], len(tokens))
     preamble = Preamble(tokens, head[other], stop[other])
 
-    move = [preamble.actions, preamble.states, preamble.states]
-    axes = {"T": move, "R": move}
-    if preamble.observations:
-        axes |= {"O": [*move[:2], preamble.observations], "R": [*move, preamble.observations]}
-    elif by_keyword["O"].any():
-        raise tokens.error(head[by_keyword["O"]][0], "'O:' needs an 'observations:' statement")
+    actions, states, observations = preamble.actions, preamble.states, preamble.observations
+    axes = {"T": [actions, states, states], "R": [actions, states, states]}
+    if observations:
+        axes["O"] = [actions, states, observations]
+        axes["R"].append(observations)
+    elif has_keyword["O"].any():
+        raise tokens.error(head[has_keyword["O"]][0], "'O:' needs an 'observations:' statement")
     return preamble, {
-        keyword: Statements.parse(tokens, keyword, axes[keyword], head[its], depth[its], stop[its])
-        for keyword, its in by_keyword.items()
+        keyword: Statements(tokens, keyword, axes[keyword], head[its], depth[its], stop[its])
+        for keyword, its in has_keyword.items()
         if keyword in axes
     }
 
 
 def _start(preamble: Preamble) -> Floats:
     def name(_: int) -> str:
-        return str(preamble.tokens.error(preamble.bodies["start"][0], "start"))
+        return preamble.tokens.locate(preamble.bodies["start"][0], "start")
 
-    rows = rescaled(Rows.of(preamble.start()[None]), name, preamble.states.name)
-    return np.asarray(rows.matrix(len(preamble.states)).toarray()[0])
+    rows = Rows.of(preamble.start()[None])
+    rescale(rows, name, preamble.states.name)
+    return np.asarray(np.bincount(rows.column, rows.weight, len(preamble.states)), np.float64)
 
 
 def _table(statements: dict[str, Statements], start: Floats, sign: float) -> Table:
     actions, states, _ = statements["T"].shape
-    state, action = np.divmod(np.arange(states * actions, dtype=np.int32), actions)
-    by_action = distributions(statements["T"], start).matrix(states)
-    transition = Rows.of(by_action[action * states + state])
-    emission = distributions(statements["O"], start) if "O" in statements else None
+    row_of_pair = np.arange(actions * states).reshape(actions, states).T.ravel()
+    transition = probability_rows(statements["T"], start).take(row_of_pair)
+    emission = probability_rows(statements["O"], start) if "O" in statements else None
     reward, realised = expected_rewards(statements["R"], transition, emission)
     if realised is not None:
         realised = sign * realised + 0.0  # adding zero turns -0.0 into 0.0
-    first_pair = np.arange(states + 1, dtype=np.int32) * actions
+    first_pair, action = all_pairs(states, actions)
     return Table(first_pair, action, sign * reward + 0.0, transition, emission, realised)
 
 

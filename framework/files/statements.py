@@ -1,138 +1,143 @@
-"""All the T, O or R statements of a file, as arrays, and which of them has the last word."""
+"""All the T, O or R statements of a file, as arrays, and which of them decides a given cell.
 
+In `T: listen : left  0.9 0.1`, the keyword is T, the fields are `listen` and `left`, the depth is
+2, and the body is a row of numbers. The fields index the leading axes, and the body spans the rest.
+"""
+
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from enum import IntEnum
-from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
-from beliefkit.framework.arrays import Floats
+from beliefkit.framework.arrays import Flags, Floats, starts
 from beliefkit.framework.files.preamble import ANY, Axis
 from beliefkit.framework.files.tokens import Integers, Tokens
 
 NONE = -1  # in place of a statement
 
 
-class Body(IntEnum):
-    NUMBERS = 0
-    UNIFORM = 1
-    IDENTITY = 2
-    RESET = 3
+class Body:
+    """What follows a statement's fields."""
+
+    NUMBERS, UNIFORM, IDENTITY, RESET = range(4)
 
 
-# The words that may stand for the numbers, by keyword, and after how many fields.
-_SHORTHANDS = {
-    "T": {Body.UNIFORM: (1, 2), Body.IDENTITY: (1,), Body.RESET: (2,)},
-    "O": {Body.UNIFORM: (1, 2), Body.IDENTITY: (1,)},
-    "R": {},
-}
+# The words that may stand for the numbers, with the least and the greatest depth that they take.
+_UNIFORM = (b"uniform", Body.UNIFORM, 1, 2)
+_IDENTITY = (b"identity", Body.IDENTITY, 1, 1)
+_RESET = (b"reset", Body.RESET, 2, 2)
+_SHORTHANDS = {"T": [_UNIFORM, _IDENTITY, _RESET], "O": [_UNIFORM, _IDENTITY], "R": []}
 
 
-@dataclass(frozen=True, eq=False)
 class Statements:
-    """Each names its first `depth` axes in fields, and its body spans the remaining axes."""
+    """Those with one keyword, in the file's order."""
 
-    tokens: Tokens
-    keyword: str
-    axes: Sequence[Axis]
-    head: Integers  # [statement] -> the token of its keyword
-    depth: Integers  # [statement]
-    index: Integers  # [axis, statement]: ANY for `*`, and past the depth
-    body: Integers  # [statement] -> Body
-    first_number: Integers  # [statement + 1]
-    numbers: Floats
+    head: Integers  # [statement]: the token of its keyword
+    depth: Integers  # [statement]: how many fields it has
+    index: Integers  # [axis, statement]: what the field names; ANY for `*`, and past the depth
+    body: Integers  # [statement]: one of Body's values
+    count: Integers  # [statement]: how many numbers its body has
+    numbers: Floats  # of all bodies, end to end
 
-    @classmethod
-    def parse(
-        cls,
+    def __init__(
+        self,
         tokens: Tokens,
         keyword: str,
         axes: Sequence[Axis],
         head: Integers,
         depth: Integers,
         stop: Integers,
-    ) -> Self:
-        if (deep := depth > len(axes)).any():
-            is_mdp_reward = keyword == "R" and len(axes) < 4
-            hint = "; without 'observations:' the file is an MDP" if is_mdp_reward else ""
-            raise tokens.error(
-                head[deep.argmax()], f"'{keyword}:' takes at most {len(axes)} fields{hint}"
-            )
-        index = np.full((len(axes), len(head)), ANY)
-        for place, axis in enumerate(axes):
-            named = depth > place
-            index[place, named] = axis.find(tokens, head[named] + 1 + place)
-        begin = head + 1 + depth
-        counts = stop - begin
-        body = np.zeros(len(head), np.int64)
-        for shorthand, depths in _SHORTHANDS[keyword].items():
-            single = np.flatnonzero((counts == 1) & (depth >= depths[0]) & (depth <= depths[-1]))
-            body[single[tokens.equal(begin[single], shorthand.name.lower().encode())]] = shorthand
-        counts[body != Body.NUMBERS] = 0
-        numbers = tokens.numbers(spans(begin, counts))
-        first_number = np.concatenate([[0], np.cumsum(counts)])
-        statements = cls(tokens, keyword, axes, head, depth, index, body, first_number, numbers)
-        statements._check_lengths()
-        return statements
+    ) -> None:
+        """`stop` [statement] is the token after its last."""
+        self.tokens, self.keyword, self.axes = tokens, keyword, axes
+        self.head, self.depth = head, depth
+        self.shape = tuple(map(len, axes))
+        # [depth]: how many numbers must follow that many fields
+        self.body_sizes = np.array([math.prod(self.shape[k:]) for k in range(len(axes) + 1)])
+        self.index = self._read_fields()
+        first_token = head + 1 + depth
+        self.body = self._read_shorthands(first_token, stop)
+        self.count = np.where(self.body == Body.NUMBERS, stop - first_token, 0)
+        self.first_number = starts(self.count)  # [statement + 1]
+        self.numbers = tokens.numbers(ranges(first_token, self.count))
+        self._check_bodies()
 
-    @cached_property
-    def shape(self) -> tuple[int, ...]:
-        return tuple(map(len, self.axes))
+    def last_covering(self, cells: Sequence[Any], among: Flags | None = None) -> Integers:
+        """[cell]: the last statement that covers it, or NONE.
 
-    @cached_property
-    def body_sizes(self) -> Integers:
-        """[depth] -> how many numbers follow that many fields"""
-        return np.cumprod([1, *self.shape[::-1]])[::-1]
-
-    def latest(self, among: Integers, cells: Sequence[Any]) -> Integers:
-        """For each cell, the last of `among` that covers it, or NONE.
-
-        `cells` has one array of indices for each of the leading axes; the others are ignored.
+        `cells` has an array of indices for each of the leading axes; the other axes are ignored.
+        Statements with `*` in the same fields are searched together, by their other fields.
         """
-        winner = np.full(len(cells[0]), NONE)
-        index = self.index[: len(cells), among]
-        patterns = (1 << np.arange(len(cells))) @ (index != ANY)
-        for pattern in np.flatnonzero(np.bincount(patterns)):
+        last = np.full(len(cells[0]), NONE)
+        candidates = np.arange(len(self.head)) if among is None else np.flatnonzero(among)
+        index = self.index[: len(cells), candidates]
+        patterns = (1 << np.arange(len(cells))) @ (index != ANY)  # a bit for each named field
+        for pattern in np.flatnonzero(np.bincount(patterns)).tolist():
             alike = np.flatnonzero(patterns == pattern)
-            keys, wanted = np.zeros(len(alike), np.int64), np.zeros(len(winner), np.int64)
+            keys, wanted = np.zeros(len(alike), np.int64), np.zeros(len(last), np.int64)
             for axis, size in enumerate(self.shape[: len(cells)]):
                 if pattern >> axis & 1:
                     keys, wanted = keys * size + index[axis, alike], wanted * size + cells[axis]
-            order = np.argsort(keys, kind="stable")
+            order = keys.argsort(kind="stable")
             keys = keys[order]
-            found = np.searchsorted(keys, wanted, side="right") - 1
-            covering = np.where(keys[found] == wanted, among[alike[order]][found], NONE)
-            np.maximum(winner, covering, out=winner)
-        return winner
+            found = keys.searchsorted(wanted, side="right") - 1
+            covering = np.where(keys[found] == wanted, candidates[alike[order]][found], NONE)
+            np.maximum(last, covering, out=last)
+        return last
 
     def values(self, cells: Sequence[Any]) -> Floats:
-        """The number that each cell ends up with, where every body is numbers; 0 if unmentioned."""
-        winner = self.latest(np.arange(len(self.head)), cells)
-        given = winner != NONE
-        winner = winner[given]
-        flat = np.ravel_multi_index(tuple(cells), self.shape)[given]
-        within = flat % self.body_sizes[self.depth[winner]]
-        values = np.zeros(len(given))
-        values[given] = self.numbers[self.first_number[winner] + within]
+        """[cell]: the number that it ends up with, or 0. Every body must be numbers."""
+        last = self.last_covering(cells)
+        stated = last != NONE
+        last = last[stated]
+        flat = np.ravel_multi_index(tuple(cells), self.shape)[stated]
+        within_body = flat % self.body_sizes[self.depth[last]]
+        values = np.zeros(len(stated))
+        values[stated] = self.numbers[self.first_number[last] + within_body]
         return values
 
-    def spelled(self, statement: Any) -> str:
-        """As in `T: listen : *`."""
+    def varies_along(self, axis: int) -> bool:
+        """Whether any statement names an index of this axis, or has a body that spans it."""
+        return bool(((self.index[axis] != ANY) | (self.depth <= axis)).any())
+
+    def quoted(self, statement: Any) -> str:
+        """Its keyword and fields, as in `T: listen : *`."""
         fields = self.head[statement] + 1 + np.arange(self.depth[statement])
         return f"{self.keyword}: " + " : ".join(self.tokens.quoted(f)[1:-1] for f in fields)
 
-    def _check_lengths(self) -> None:
-        counts, needed = np.diff(self.first_number), self.body_sizes[self.depth]
-        if (wrong := (self.body == Body.NUMBERS) & (counts != needed)).any():
+    def _read_fields(self) -> Integers:
+        if (deep := self.depth > len(self.axes)).any():
+            is_mdp_reward = self.keyword == "R" and self.axes[-1].noun != "observation"
+            hint = "; without 'observations:' the file is an MDP" if is_mdp_reward else ""
+            raise self.tokens.error(
+                self.head[deep.argmax()],
+                f"'{self.keyword}:' takes at most {len(self.axes)} fields{hint}",
+            )
+        index = np.full((len(self.axes), len(self.head)), ANY)
+        for place, axis in enumerate(self.axes):
+            named = self.depth > place
+            index[place][named] = axis.find(self.tokens, self.head[named] + 1 + place)
+        return index
+
+    def _read_shorthands(self, first_token: Integers, stop: Integers) -> Integers:
+        body = np.full(len(self.head), Body.NUMBERS)
+        one_word = np.flatnonzero((stop - first_token == 1) & (self.depth < len(self.axes)))
+        if len(one_word):
+            depth = self.depth[one_word]
+            for word, meaning, least, greatest in _SHORTHANDS[self.keyword]:
+                matches = self.tokens.equal(first_token[one_word], word)
+                body[one_word[matches & (least <= depth) & (depth <= greatest)]] = meaning
+        return body
+
+    def _check_bodies(self) -> None:
+        needed = self.body_sizes[self.depth]
+        if (wrong := (self.body == Body.NUMBERS) & (self.count != needed)).any():
             at = wrong.argmax()
             layout = " × ".join(f"{len(a):,} {a.noun}s" for a in self.axes[self.depth[at] :])
+            numbers = f"{needed[at]:,} numbers ({layout})" if layout else "one number"
             raise self.tokens.error(
-                self.head[at],
-                f"'{self.spelled(at)}' needs "
-                + (f"{needed[at]:,} numbers ({layout})" if layout else "one number")
-                + f", but has {counts[at]:,}",
+                self.head[at], f"'{self.quoted(at)}' needs {numbers}, but has {self.count[at]:,}"
             )
         if self.shape[-1] != self.shape[1] and (square := self.body == Body.IDENTITY).any():
             raise self.tokens.error(
@@ -140,7 +145,7 @@ class Statements:
             )
 
 
-def spans(begin: Any, counts: Any) -> Integers:
-    """The ranges begin[i] to begin[i] + counts[i] - 1, one after another."""
-    ends = np.cumsum(counts)
-    return np.asarray(np.repeat(begin - (ends - counts), counts) + np.arange(counts.sum()))
+def ranges(begin: Any, counts: Any) -> Integers:
+    """The integers from begin[i] to begin[i] + counts[i] - 1, for one i after another."""
+    offsets = (begin - (counts.cumsum() - counts)).repeat(counts)
+    return np.asarray(offsets + np.arange(len(offsets)))

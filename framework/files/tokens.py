@@ -3,6 +3,7 @@
 import codecs
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,80 +14,92 @@ from beliefkit.framework.errors import ModelError
 from beliefkit.framework.files import limits
 
 Integers: TypeAlias = NDArray[np.int64]
-Words: TypeAlias = NDArray[np.bytes_]
+Words: TypeAlias = NDArray[np.bytes_]  # padded with zero bytes to one width
 
-# Other tools see a comment where we see one more statement.
-EXTENSION = "# beliefkit "
+EXTENSION = "# beliefkit "  # other tools see a comment, where we see one more statement
+MAX_DIGITS = 18  # of a whole number that is sure to fit in 64 bits
+
 _COMMENT = re.compile(rb"#(?: beliefkit (?=horizon:|terminal:)|[^\r\n]*)")
+_WORD = re.compile(rb"[^\x00-\x20]+")
 _NUMBER = re.compile(rb"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?")
 _NUMBER_CHARACTERS = b"0123456789+-.eE"
-_BATCH = 1 << 18
+_BATCH_BYTES = 1 << 20
+_SAMPLE = 1000  # words that tell whether a batch has many repeats
+_LONGEST_QUOTE = 60
 
 
 class Tokens:
-    """A token is known by its number. Colons are not tokens: see `after_colon`."""
+    """The words between spaces and colons, numbered from 0. Colons are not tokens themselves."""
+
+    begin: Integers  # [token]: its first byte in `text`
+    length: Integers  # [token]
+    after_colon: Flags  # [token]
 
     def __init__(self, content: bytes, source: str) -> None:
         self.source = source
-        self.text = b" " + _COMMENT.sub(b" ", content.removeprefix(codecs.BOM_UTF8)) + b" "
-        if b"\0" in self.text:
+        content = _COMMENT.sub(b" ", content.removeprefix(codecs.BOM_UTF8))
+        if b"\0" in content:
             raise ModelError(f"{source} is not plain text: save it as UTF-8")
-        characters = np.frombuffer(self.text, np.uint8)
+        # With these spaces every word has two edges, and `_padded` never reads past the end.
+        self.text = b"".join([b" ", content, b" " * limits.WORD])
+        characters = np.frombuffer(self.text, np.uint8, len(content) + 2)
+        del content
         colon = characters == ord(":")
-        inside = (characters > ord(" ")) & ~colon
-        marks = np.flatnonzero((inside[1:] & ~inside[:-1]) | colon[1:]) + 1
+        in_word = (characters > ord(" ")) & ~colon
+        marks = np.flatnonzero((in_word[1:] & ~in_word[:-1]) | colon[1:]) + 1  # words and colons
         is_colon = colon[marks]
-        self.begin = marks[~is_colon]  # [token] -> byte
-        self.end = np.flatnonzero(inside[:-1] & ~inside[1:]) + 1
-        if not len(self.begin):
+        words = np.flatnonzero(~is_colon)  # [token]: its mark
+        if not len(words):
             raise ModelError(f"{source} holds no model: it is empty, or all comments")
-        # A colon stands between two tokens.
-        padded = np.concatenate([[True], is_colon, [True]])
-        if (stray := is_colon & (padded[:-2] | padded[2:])).any():
+        no_word = np.concatenate([[True], is_colon, [True]])  # [mark + 1], with both ends
+        if (stray := is_colon & (no_word[:-2] | no_word[2:])).any():
             raise self._error_at(marks[stray.argmax()], "a word is missing beside ':'")
-        self.after_colon = padded[:-2][~is_colon]  # [token]
+        self.begin = marks[words]
+        self.length = np.flatnonzero(in_word[:-1] & ~in_word[1:]) + 1 - self.begin
+        self.after_colon = no_word[words]
         self.after_colon[0] = False
-        if (long := self.end - self.begin > limits.WORD).any():
-            raise self.error(long.argmax(), f"a word is past the limit of {limits.WORD:,} bytes")
+        self._longest = int(self.length.max())
+        if self._longest > limits.WORD:
+            token = self.length.argmax()
+            raise self.error(token, f"a word is past the limit of {limits.WORD:,} bytes")
 
     def __len__(self) -> int:
         return len(self.begin)
 
     def word(self, token: int) -> bytes:
-        return self.text[self.begin[token] : self.end[token]]
+        return self.text[self.begin[token] : self.begin[token] + self.length[token]]
 
     def words(self, span: range) -> list[bytes]:
-        where = slice(span.start, span.stop)
-        edges = zip(self.begin[where].tolist(), self.end[where].tolist(), strict=True)
-        return [self.text[begin:end] for begin, end in edges]
+        """Those of consecutive tokens with no colon between them."""
+        if not span:
+            return []
+        end = self.begin[span[-1]] + self.length[span[-1]]
+        return _WORD.findall(self.text, self.begin[span[0]], end)
 
     def quoted(self, token: int) -> str:
         word = self.word(token)
-        return repr(decoded(word if len(word) <= 60 else word[:60] + b"..."))
+        return repr(decode(word if len(word) <= _LONGEST_QUOTE else word[:_LONGEST_QUOTE] + b"..."))
 
     def equal(self, tokens: Integers, word: bytes) -> Flags:
-        begin = self.begin[tokens]
-        same = self.end[tokens] - begin == len(word)
+        """Whether each token is this word."""
+        same = self.length[tokens] == len(word)
         if same.any():
-            same[same] = self._windows(len(word))[begin[same]] == word
+            same &= _windows(self.text, len(word))[self.begin[tokens]] == word
         return np.asarray(same)
 
-    def converted(self, tokens: Integers, convert: Callable[[Words], Any], dtype: type) -> Any:
-        """`convert` is given batches of equally long words, with a run of one word given once."""
+    def convert(self, tokens: Integers, function: Callable[[Words], Any], dtype: type) -> Any:
+        """Apply `function` to the tokens' words, in batches. It sees a run of one word once."""
         values: Any = np.empty(len(tokens), dtype)
-        for first in range(0, len(tokens), _BATCH):
-            batch = tokens[first : first + _BATCH]
-            begin = self.begin[batch]
-            lengths = self.end[batch] - begin
-            for length in np.flatnonzero(np.bincount(lengths)):
-                places = np.flatnonzero(lengths == length)
-                words = self._windows(length)[begin[places]]
-                is_new = np.append(True, words[1:] != words[:-1])
-                values[first + places] = convert(words[is_new])[np.cumsum(is_new) - 1]
+        size = _BATCH_BYTES // self._longest
+        for first in range(0, len(tokens), size):
+            words = self._padded(tokens[first : first + size])
+            is_new = np.ones(len(words), bool)
+            is_new[1:] = words[1:] != words[:-1]
+            values[first : first + size] = function(words[is_new])[is_new.cumsum() - 1]
         return values
 
     def numbers(self, tokens: Integers) -> Floats:
-        values: Floats = self.converted(tokens, _floats, np.float64)
+        values: Floats = self.convert(tokens, _floats, np.float64)
         if not (finite := np.isfinite(values)).all():
             token = tokens[finite.argmin()]
             raise self.error(token, f"expected a finite number, not {self.quoted(token)}")
@@ -95,8 +108,12 @@ class Tokens:
     def line(self, token: int) -> int:
         return self._line_at(self.begin[token])
 
+    def locate(self, token: Any, words: str) -> str:
+        """`words`, after the file's name and the token's line."""
+        return f"{self.source}, line {self.line(token)}: {words}"
+
     def error(self, token: Any, message: str) -> ModelError:
-        return self._error_at(self.begin[token], message)
+        return ModelError(self.locate(token, message))
 
     def _error_at(self, byte: Any, message: str) -> ModelError:
         return ModelError(f"{self.source}, line {self._line_at(byte)}: {message}")
@@ -104,12 +121,16 @@ class Tokens:
     def _line_at(self, byte: Any) -> int:
         return len(self.text[: byte + 1].splitlines())
 
-    def _windows(self, length: Any) -> Words:
-        """[byte] -> the `length` bytes from there on, without a copy."""
-        return np.ndarray(len(self.text) - length + 1, f"S{length}", self.text, strides=(1,))
+    def _padded(self, tokens: Integers) -> Words:
+        """Copy as many bytes for each token as the longest has, and clear those past its end."""
+        lengths = self.length[tokens]
+        width = int(lengths.max())
+        words = _windows(self.text, width)[self.begin[tokens]]
+        masks = _windows(b"\xff" * width + b"\0" * width, width)[width - lengths]
+        return (words.view(np.uint8) & masks.view(np.uint8)).view(words.dtype)
 
 
-def decoded(word: bytes) -> str:
+def decode(word: bytes) -> str:
     return word.decode(errors="backslashreplace")
 
 
@@ -118,21 +139,31 @@ def is_number(word: bytes) -> bool:
 
 
 def whole_numbers(words: Words) -> Integers:
-    """The value of each of these equally long words, or -1 where it is not all digits."""
+    """The value of each word, or -1 where it is not all digits or has too many of them."""
+    characters = words.view(np.uint8).reshape(len(words), -1)
     values = np.zeros(len(words), np.int64)
-    wrong = np.full(len(words), words.itemsize > 18)
-    for digit in (words.view(np.uint8).reshape(len(words), -1)[:, :18] - ord("0")).T:
-        values = values * 10 + digit
-        wrong |= digit > 9
-    return np.where(wrong, -1, values)
+    valid = ~characters[:, MAX_DIGITS:].any(axis=1)
+    for column in characters[:, :MAX_DIGITS].T:
+        digit = column - ord("0")  # unsigned, so any other character gives more than 9
+        valid &= (digit <= 9) | (column == 0)
+        if not valid.any():
+            break
+        values = np.where(digit <= 9, values * 10 + digit, values)
+    return np.where(valid, values, -1)
 
 
 def _floats(words: Words) -> Floats:
     """NaN stands for a word that is no number."""
     listed = words.tolist()
-    if not words.tobytes().translate(None, _NUMBER_CHARACTERS):  # `float` would take '1_0'
-        try:
-            return np.fromiter(map(float, listed), np.float64, len(listed))
-        except ValueError:
-            pass
+    if not words.tobytes().translate(None, _NUMBER_CHARACTERS + b"\0"):  # `float` would take '1_0'
+        with suppress(ValueError):
+            parse: Callable[[bytes], float] = float
+            if len(set(listed[:_SAMPLE])) < _SAMPLE // 2:  # most files repeat a few numbers
+                parse = {word: float(word) for word in set(listed)}.__getitem__
+            return np.fromiter(map(parse, listed), np.float64, len(listed))
     return np.array([float(word) if is_number(word) else np.nan for word in listed])
+
+
+def _windows(text: bytes, width: int) -> Words:
+    """[byte]: the `width` bytes from there on, without a copy."""
+    return np.ndarray(len(text) - width + 1, f"S{width}", text, strides=(1,))

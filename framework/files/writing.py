@@ -27,11 +27,12 @@ def write(model: Model, path: str | os.PathLike[str]) -> None:
     if obstacle := _obstacle(tabular):
         raise ModelError(f"{tabular.name} cannot be written as a .pomdp file: {obstacle}")
     with replacing(path) as file:
-        for part in _parts(tabular):
-            file.write(part.encode("ascii"))
+        for piece in _text(tabular):
+            file.write(piece.encode("ascii"))
 
 
 def _obstacle(model: Tabular) -> str | None:
+    """Why the format cannot hold this model, if it cannot."""
     if model.staged:
         return "it has a table for each stage, and the format has one; put the stage in the state"
     if model.is_cut:
@@ -54,15 +55,16 @@ def _obstacle(model: Tabular) -> str | None:
     return None
 
 
-def _parts(model: Tabular) -> Iterator[str]:
+def _text(model: Tabular) -> Iterator[str]:
+    """The file, in pieces. Names are arrays of `str` objects, so that `+` joins them in bulk."""
     spaces = (model.states, model.actions, model.observations)
     states, actions, observations = named = [np.array(names(space), object) for space in spaces]
-    yield f"discount: {_numerals(np.array([model.discount]))[0]}\n"
+    yield f"discount: {float(model.discount) + 0.0!r}\n"
     yield "values: reward\n"
     for space, words in zip(spaces, named, strict=True):
         if space:
-            yield f"{space.noun}s: {len(space) if is_counted(space) else _wrapped(words)}\n"
-    yield f"start: {_wrapped(_numerals(model.start))}\n"
+            yield f"{space.noun}s: {len(space) if is_counted(space) else _wrap(words)}\n"
+    yield f"start: {_wrap(_numerals(model.start))}\n"
     if model.horizon is not None:
         yield f"{EXTENSION}horizon: {model.horizon}\n"
     if model.terminal.any():
@@ -77,10 +79,10 @@ def _parts(model: Tabular) -> Iterator[str]:
     any_observation = " : * " if table.emission is not None else " "
     yield f"\nR: * : * : *{any_observation}0.0"  # other solvers crash where no reward is stated
     if table.realised_reward is None:
-        paid, reached = Rows.of(table.reward[:, None]), np.array(["*"], object)
+        rewards, next_states = Rows.of(table.reward[:, None]), np.array(["*"], object)
     else:
-        paid, reached = table.transition._replace(weight=table.realised_reward), states
-    yield from _entries("R: ", pairs, paid, " : " + reached + any_observation)
+        rewards, next_states = table.transition._replace(weight=table.realised_reward), states
+    yield from _entries("R: ", pairs, rewards, " : " + next_states + any_observation)
 
 
 def _entries(keyword: str, row_names: Any, rows: Rows, column_names: Any) -> Iterator[str]:
@@ -98,10 +100,10 @@ def _entries(keyword: str, row_names: Any, rows: Rows, column_names: Any) -> Ite
 
 
 def _numerals(numbers: Floats) -> Any:
-    """The shortest text that gives back each float."""
+    """The shortest text that gives back each float. Adding zero turns -0.0 into 0.0."""
     distinct, place = np.unique(numbers + 0.0, return_inverse=True)
     return np.array(list(map(repr, distinct.tolist())), object)[place]
 
 
-def _wrapped(words: Any, width: int = 16) -> str:
+def _wrap(words: Any, width: int = 16) -> str:
     return "\n".join(" ".join(words[at : at + width]) for at in range(0, len(words), width))

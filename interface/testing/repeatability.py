@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from functools import wraps
 from typing import Any
 
-from beliefkit.framework.declaring.mistakes import STEP_METHODS
+from beliefkit.framework.declaring.signatures import STEP_METHODS
 from beliefkit.framework.declaring.model import Declared
 from beliefkit.framework.errors import ModelError
 from beliefkit.framework.labels import show

@@ -7,8 +7,8 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from beliefkit.framework.arrays import Floats, Indices
-from beliefkit.framework.dense import distribution
 from beliefkit.framework.family import Family
+from beliefkit.framework.from_arrays import probability_vector
 from beliefkit.framework.labels import Space
 from beliefkit.learners.episodic.information import Information, information_of
 from beliefkit.learners.episodic.policies import PolicyTable, policy_table
@@ -51,7 +51,9 @@ class View:
         """The view at given posteriors, [run, candidate], for trying out a strategy."""
         task = Task.of(family, "episodes")
         candidates = Space(task.names, "candidate")
-        rows = [distribution(row, candidates, "a posterior") for row in np.atleast_2d(posterior)]
+        rows = [
+            probability_vector(row, candidates, "a posterior") for row in np.atleast_2d(posterior)
+        ]
         return cls(analysis_of(task), logarithm(np.array(rows)), episode, episodes_left)
 
     @property

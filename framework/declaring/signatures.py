@@ -1,8 +1,8 @@
-"""Slips in a model's class that would otherwise pass in silence."""
+"""The names and parameters of a model's methods, and the checks that a class has them right."""
 
 import inspect
 from collections import ChainMap
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from difflib import get_close_matches
 from typing import Any
 
@@ -30,6 +30,8 @@ _SYNONYMS = {
     "observation": "observe",
     "initial_state": "initial",
     "terminal_reward": "final_reward",
+    "terminal_cost": "final_reward",
+    "final_cost": "final_reward",
     "is_terminal": "terminal",
     "is_terminal_state": "terminal",
     "terminal_state": "terminal",
@@ -39,10 +41,11 @@ _SYNONYMS = {
     "allowed_actions": "allowed",
 }
 _STAGE_SYNONYMS = {"t", "time", "step", "period", "epoch", "stages", "Stage"}
+_LEAST_SIMILARITY = 0.82  # of a misspelling to our name: one letter in six may differ
 
 
 def takes_stage(method: Callable[..., Any], after: int = 2) -> bool:
-    """Whether `stage` comes after the usual parameters, one of which might be a disease's stage."""
+    """Whether a parameter named `stage` follows the first `after`, which may have any names."""
     parameters = list(inspect.signature(method).parameters.values())
     return any(
         parameter.name == "stage" and (place >= after or parameter.kind is parameter.KEYWORD_ONLY)
@@ -50,22 +53,37 @@ def takes_stage(method: Callable[..., Any], after: int = 2) -> bool:
     )
 
 
-def check_class(model: type, hidden: bool) -> None:
-    """Look over what this class and its plain mixins define. `hidden` says that it is a POMDP."""
+def check_class(model: type, is_pomdp: bool) -> None:
+    """Refuse slips that would pass in silence, in what this class and its plain mixins define."""
     mixins = [base for base in model.__bases__ if not issubclass(base, BaseModel)]
     name, members = model.__name__, ChainMap(*(dict(vars(part)) for part in (model, *mixins)))
     for field in inspect.get_annotations(model):
         if field in PARAMETERS or field == "compile":
             raise ModelError(
-                f"{name} has a field named like the method {field}(); rename the field"
+                f"{name} has a field named like the method {field}(); "
+                "define the method, or rename the field"
             )
-    if not hidden and "observe" in members:
+    if not is_pomdp and "observe" in members:
         raise ModelError(f"{name} defines observe(), but is an MDP; derive it from POMDP")
     for member, value in members.items():
         if member in PARAMETERS:
             _check_signature(name, member, value)
         elif inspect.isroutine(value) or isinstance(value, property):
             _check_spelling(name, member, members)
+
+
+def check_complete(model: str, methods: Container[str], is_pomdp: bool) -> None:
+    """Refuse a model that cannot be compiled with these methods. A base class may lack some."""
+    for required in ("initial", "transition", "observe") if is_pomdp else ("initial", "transition"):
+        if required not in methods:
+            raise ModelError(f"{model} must define {required}()")
+    if is_pomdp and "allowed" in methods:
+        raise ModelError(
+            f"{model} defines allowed(), but a POMDP cannot bar actions by state, "
+            "since the state is hidden"
+        )
+    if not any(name in methods for name in ("reward", "transition_reward", "final_reward")):
+        raise ModelError(f"{model} must define reward(), transition_reward() or final_reward()")
 
 
 def _check_signature(model: str, name: str, method: Any) -> None:
@@ -84,14 +102,29 @@ def _check_signature(model: str, name: str, method: Any) -> None:
         if name in STEP_METHODS:
             expected += ", with or without a last parameter named stage"
         raise ModelError(f"{model}.{name} must be {expected}") from None
+    if name in STEP_METHODS and _is_out_of_order(name, list(signature.parameters)[1:usual]):
+        raise ModelError(
+            f"{model}.{name} has its parameters in another order than it is called with: {expected}"
+        )
     if not staged and (misnamed := _STAGE_SYNONYMS & {*list(signature.parameters)[usual:]}):
         raise ModelError(f"{model}.{name} is never given {misnamed.pop()}: did you mean stage?")
 
 
-def _check_spelling(model: str, name: str, members: Any) -> None:
+def _is_out_of_order(method: str, parameters: list[str]) -> bool:
+    """Whether the names show a state where the action is passed, or the action where a state is."""
+    roles = dict(zip(PARAMETERS[method], parameters, strict=False))
+    action = roles.pop("action", None)
+    return (
+        action in ("state", "next_state")
+        or "action" in roles.values()
+        or (action in ("s", "s2", "sp") and "a" in roles.values())
+    )
+
+
+def _check_spelling(model: str, name: str, members: Container[str]) -> None:
     if name in ("horizon", "discount"):
         raise ModelError(f"{model}.{name} must be a field, as in `{name}: ... = ...`, not a method")
-    close = get_close_matches(name.lower(), PARAMETERS, n=1, cutoff=0.82)
+    close = get_close_matches(name.lower(), PARAMETERS, n=1, cutoff=_LEAST_SIMILARITY)
     meant = _SYNONYMS.get(name, close[0] if close else None)
     if meant and meant not in members and not name.startswith("_"):
         raise ModelError(

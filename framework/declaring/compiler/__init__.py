@@ -1,0 +1,9 @@
+"""From a model's methods to its tables.
+
+source       the model's methods and spaces, bound to a stage
+numbering    labels and their positions
+tabulation   the inner loop, which calls the methods and collects sparse rows
+exploration  the rows of the states that can occur, where any fault is an error
+completion   the remaining rows, the emissions and the final rewards
+driver       runs the last two, for one model or for several over shared states
+"""

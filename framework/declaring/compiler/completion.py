@@ -1,0 +1,188 @@
+"""Completing an explored model: its remaining transition rows, emissions and final rewards.
+
+A fault in a state that can occur is an error. Other states are optional: one at a stage when it
+cannot occur, or one that belongs to another candidate of a family. Their rows are wanted, so that
+the policy is defined there; but where the model fails to give them, the state gets placeholder
+rows and is flagged as unexplored.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from beliefkit.framework.arrays import Flags, Floats, Indices, Rows
+from beliefkit.framework.checks import require_finite
+from beliefkit.framework.declaring.compiler.exploration import Exploration
+from beliefkit.framework.declaring.compiler.numbering import Numbering
+from beliefkit.framework.declaring.compiler.source import Source, Step
+from beliefkit.framework.declaring.compiler.tabulation import Buffer, raise_in_context, tabulate
+from beliefkit.framework.labels import END, Space, show
+from beliefkit.framework.table import Part, Table, assemble
+from beliefkit.framework.tabular import Tabular, TabularMDP, TabularPOMDP
+
+Result = TypeVar("Result")
+
+
+def complete(
+    source: Source,
+    exploration: Exploration,
+    states: Numbering,
+    optional: Flags,
+    horizon: int | None,
+    staged: bool,
+) -> Tabular:
+    """`optional` [state] says where to try for the transition rows that exploring left out."""
+    terminal = _terminal(source, states.labels, exploration.terminal)
+    final_reward, unpaid = _final_rewards(source, states.labels, terminal, exploration.entered[-1])
+    emissions = _emissions(source, states.labels, terminal, exploration.entered)
+    tables = []
+    for stage, (emission, unobserved) in enumerate(emissions):
+        step = source.transition_step(stage)
+        table, missing = _transitions(step, states, exploration.parts[stage], optional)
+        # A state is also unexplored if it leads to one whose emission or final reward is missing.
+        incomplete = unobserved | unpaid if stage == len(emissions) - 1 else unobserved
+        if incomplete.any():
+            entry_state = table.state[table.transition.owners()]
+            missing[entry_state[incomplete[table.transition.column]]] = True
+        missing &= ~terminal
+        tables.append(
+            replace(table, emission=emission, unexplored=missing if missing.any() else None)
+        )
+    start = np.zeros(len(states))
+    start[list(exploration.start)] = list(exploration.start.values())
+    observations = source.observations
+    return (TabularMDP if observations is None else TabularPOMDP).from_tables(
+        states=states.space(),
+        actions=source.actions,
+        observations=Space((), "observation") if observations is None else observations.space(),
+        tables=tuple(tables),
+        start=start,
+        final_reward=final_reward,
+        terminal=terminal,
+        discount=source.discount,
+        horizon=horizon,
+        staged=staged,
+        name=source.name,
+        unpaid=staged and bool(unpaid.any()),
+    )
+
+
+def _terminal(source: Source, labels: list[Any], known: Flags) -> Flags:
+    terminal = np.zeros(len(labels), bool)
+    terminal[: len(known)] = known
+    if (is_terminal := source.methods.get("terminal")) is not None:
+        for state in range(len(known), len(labels)):
+            try:
+                terminal[state] = bool(is_terminal(labels[state]))
+            except Exception as error:
+                raise_in_context(error, source.name, f"state {show(labels[state])}")
+    return terminal
+
+
+def _final_rewards(
+    source: Source, labels: list[Any], terminal: Flags, entered: Indices
+) -> tuple[Floats, Flags]:
+    """[state]: the final reward, and whether the model failed to give one."""
+    rewards = np.zeros(len(labels))
+    if (final_reward := source.methods.get("final_reward")) is None:
+        return rewards, np.zeros(len(labels), bool)
+    unpaid = ~terminal
+
+    def describe(state: int) -> str:
+        return f"the final reward of {show(labels[state])}"
+
+    def fill(states: Indices) -> None:
+        paid = Buffer("d", lambda index: f"{source.name}: {describe(states[index])}")
+        for state in states.tolist():
+            try:
+                paid.pending.append(final_reward(labels[state]))
+            except Exception as error:
+                raise_in_context(error, source.name, describe(state))
+        rewards[states] = require_finite(paid.array(), paid.name_item)
+        unpaid[states] = False
+
+    fill(entered[unpaid[entered]])
+    _where_possible(fill, unpaid)
+    return rewards, unpaid
+
+
+def _transitions(
+    step: Step, states: Numbering, required: Part, optional: Flags
+) -> tuple[Table, Flags]:
+    """The table of all states, and [state] whether its rows are placeholders."""
+    parts, missing = _with_optional(step, states.labels, states, required, optional)
+    if missing.any():
+        absent = np.flatnonzero(missing).astype(np.int32)
+        parts.append(Part(absent, Table.self_loops(absent, len(step.actions))))
+    return assemble(parts), missing
+
+
+def _emissions(
+    source: Source, labels: list[Any], terminal: Flags, entered: list[Indices]
+) -> list[tuple[Rows | None, Flags]]:
+    """[stage]: the emission rows, and [state] whether they are placeholders."""
+    if (observations := source.observations) is None:
+        return [(None, np.zeros(len(labels), bool))] * len(entered)
+    if terminal.any() and END not in observations.positions:
+        observations.extend([END])
+    steps = [source.observation_step(stage) for stage in range(len(entered))]
+    required = [
+        tabulate(step, labels, states[~terminal[states]], observations)
+        for step, states in zip(steps, entered, strict=True)
+    ]
+    observations.is_open = False  # what cannot occur must not add observations
+    emissions: list[tuple[Rows | None, Flags]] = []
+    for step, part in zip(steps, required, strict=True):
+        parts, missing = _with_optional(step, labels, observations, part, ~terminal)
+        rows = _by_action(parts, terminal, len(step.actions), observations.positions.get(END, 0))
+        emissions.append((rows, missing & ~terminal))
+    return emissions
+
+
+def _by_action(parts: list[Part], terminal: Flags, action_count: int, end: int) -> Rows:
+    """[action * states + state, observation]
+
+    A terminal state shows `end`, and any other that no part has shows observation 0.
+    """
+    placeholder_row, end_row, first_row = range(3)
+    stack = Rows.stacked([Rows.certain([0, end]), *(part.table.transition for part in parts)])
+    states = np.concatenate([part.states for part in parts])
+    row = np.empty((action_count, len(terminal)), np.int32)  # of the stack
+    row[:] = np.where(terminal, end_row, placeholder_row)
+    row[:, states] = np.arange(first_row, len(stack.first) - 1).reshape(-1, action_count).T
+    return stack.take(row.ravel())
+
+
+def _with_optional(
+    step: Step, labels: list[Any], outcomes: Numbering, required: Part, optional: Flags
+) -> tuple[list[Part], Flags]:
+    """`required` and the optional rows that the model can give; and [state] whether it has none."""
+    missing = np.ones(len(labels), bool)
+    missing[required.states] = False
+    extra = _where_possible(lambda some: tabulate(step, labels, some, outcomes), optional & missing)
+    for part in extra:
+        missing[part.states] = False
+    return [required, *extra], missing
+
+
+def _where_possible(work: Callable[[Indices], Result], wanted: Flags) -> list[Result]:
+    """The results of `work` on batches of the wanted states, without the states where it fails.
+
+    Checks are made in bulk, so a batch fails as a whole. The batch size shrinks after a failure
+    until it isolates the state at fault, and doubles after a success.
+    """
+    states = np.flatnonzero(wanted).astype(np.int32)
+    results, done, size = [], 0, len(states)
+    while done < len(states):
+        try:
+            results.append(work(states[done : done + size]))
+        except Exception:
+            if size == 1:
+                done += 1
+            size = max(1, size // 4)
+        else:
+            done += size
+            size *= 2
+    return results

@@ -1,0 +1,66 @@
+"""The compiler's entry point."""
+
+import gc
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from beliefkit.framework.declaring.compiler.completion import complete
+from beliefkit.framework.declaring.compiler.exploration import explore, explore_stages
+from beliefkit.framework.declaring.compiler.source import Source
+from beliefkit.framework.errors import ModelError
+from beliefkit.framework.tabular import Tabular
+
+
+def compile_sources(
+    sources: Sequence[Source], horizon: int | None, other_states: Iterable[Any] = ()
+) -> list[Tabular]:
+    """Compile over the first source's states, which, unless listed, grow to wherever any leads.
+
+    `other_states` are appended as optional states, if `terminal` can be asked about them.
+    """
+    states = sources[0].states
+    staged = [source.name for source in sources if source.staged]
+    with _rare_garbage_collection():
+        if not staged:
+            explorations = explore(sources, states, horizon)
+        elif horizon is None:
+            raise ModelError(f"{staged[0]} depends on the stage, so it needs a horizon")
+        else:
+            explorations = explore_stages(sources, states, horizon)
+        states.is_open = False
+        own_count = len(states)
+        states.extend(
+            state
+            for state in other_states
+            if state not in states.positions and _can_ask_terminal(sources, state)
+        )
+        # Without stages, a model's own states that still have no rows lie beyond the horizon.
+        optional = np.arange(len(states)) >= (0 if staged else own_count)
+        return [
+            complete(source, exploration, states, optional, horizon, bool(staged))
+            for source, exploration in zip(sources, explorations, strict=True)
+        ]
+
+
+def _can_ask_terminal(sources: Sequence[Source], state: Any) -> bool:
+    try:
+        for source in sources:
+            if "terminal" in source.methods:
+                source.methods["terminal"](state)
+    except Exception:
+        return False
+    return True
+
+
+@contextmanager
+def _rare_garbage_collection() -> Iterator[None]:
+    """At its usual pace the collector would keep scanning the labels, none of which is garbage."""
+    young, *older = gc.get_threshold()
+    gc.set_threshold(max(young, 50_000) if young else 0, *older)  # 0 means that it is off
+    try:
+        yield
+    finally:
+        gc.set_threshold(young, *older)

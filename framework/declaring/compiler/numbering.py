@@ -1,0 +1,58 @@
+"""Giving each label a position, from a list or in the order that the labels turn up."""
+
+import math
+from collections.abc import Iterable
+from typing import Any, get_origin
+
+from beliefkit.framework.declaring.spaces import conversion, membership
+from beliefkit.framework.labels import Space, show
+
+
+class OutsideSpace(Exception):
+    """A label cannot be numbered. The message names it and says why."""
+
+
+class Numbering:
+    """Labels of type `kind` and their positions. While it is open, it takes in new labels."""
+
+    def __init__(self, noun: str, kind: Any, limit: int) -> None:
+        self.noun, self.limit = noun, limit
+        self.is_open = True
+        self.labels: list[Any] = []
+        self.positions: dict[Any, int] = {}
+        self._is_member, self._convert = membership(kind), conversion(kind)
+        # A label of this very type needs no further look.
+        self._usual_type = None if kind is float else get_origin(kind) or kind
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def add(self, label: Any) -> int:
+        """The position of a new label that one of the model's methods has returned."""
+        if not self.is_open or type(label) is not self._usual_type:
+            label = self._admit(label)
+        if (position := len(self.labels)) >= self.limit:
+            raise OutsideSpace(
+                f"{show(label)}, which takes the {self.noun}s past max_states={self.limit:,}: "
+                f"bound them, set a horizon, or raise the limit"
+            )
+        self.positions[label] = position
+        self.labels.append(label)
+        return position
+
+    def extend(self, labels: Iterable[Any]) -> None:
+        """Append these labels, which must all be new, whether or not the numbering is open."""
+        if added := list(labels):
+            self.labels += added
+            self.positions = self.space().positions
+
+    def space(self) -> Space:
+        return Space(self.labels, self.noun)
+
+    def _admit(self, label: Any) -> Any:
+        is_float = isinstance(label, float)
+        # NaN is unequal to itself, so it would be a new label every time.
+        if self.is_open and self._is_member(label) and not (is_float and math.isnan(label)):
+            return self._convert(label)
+        hint = "; floats must match exactly, so count in whole units" if is_float else ""
+        raise OutsideSpace(f"{show(label)}, which is not one of the {self.noun}s{hint}")

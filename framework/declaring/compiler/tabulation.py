@@ -1,0 +1,260 @@
+"""The compiler's inner loop: calling a model's methods, and collecting the results as sparse rows.
+
+The methods should be most of the cost. So one flat loop appends their results to lists, and the
+conversion to arrays and the checks happen in bulk.
+"""
+
+import struct
+from numbers import Real
+from typing import Any, NoReturn
+
+import numpy as np
+
+from beliefkit.framework.arrays import Indices, Rows, starts
+from beliefkit.framework.checks import (
+    Namer,
+    add_transition_rewards,
+    is_rounded_zero,
+    normalise,
+    require_finite,
+)
+from beliefkit.framework.declaring.compiler.numbering import Numbering, OutsideSpace
+from beliefkit.framework.declaring.compiler.source import Step
+from beliefkit.framework.declaring.distributions import (
+    Distribution,
+    is_mapping_type,
+    unhashable_error,
+)
+from beliefkit.framework.errors import ModelError
+from beliefkit.framework.labels import show
+from beliefkit.framework.table import Part, Table, all_pairs, sort_rows
+
+BATCH = 2048  # entries held as Python objects at a time: few enough to stay in the CPU's cache
+_NO_ACTION: Any = object()
+_EQUAL_KEYS = (
+    ". If two outcomes can be equal, a dict keeps only the last; "
+    "Categorical(values, probabilities) and map() add them up"
+)
+
+
+def tabulate(step: Step, labels: list[Any], states: Indices, outcomes: Numbering) -> Part:
+    """The rows of `states`, which are positions in `labels`."""
+    tabulator = Tabulator(step, [labels[state] for state in states.tolist()], outcomes)
+    tabulator.advance()
+    return Part(states, tabulator.table())
+
+
+def raise_in_context(error: Exception, model: str, place: str) -> NoReturn:
+    """Say where one of the user's methods failed. An error in their own code keeps its type."""
+    # With no frame below the one that caught it, the error is about what the method returned.
+    if isinstance(error, ModelError) or not (error.__traceback__ and error.__traceback__.tb_next):
+        raise ModelError(f"{model}, {place}: {error}") from error
+    error.add_note(f"while compiling {model}, {place}")
+    raise error
+
+
+class Buffer:
+    """A growing array of `struct` type `code`. Items wait in `pending` until they are packed."""
+
+    def __init__(self, code: str, name_item: Namer = str) -> None:
+        self.code, self.name_item = code, name_item
+        self.pending: list[Any] = []
+        self.packed_count = 0
+        self._packed = bytearray()
+
+    def pack(self) -> None:
+        # This is several times as fast as NumPy's conversion, and does not take text for a number.
+        try:
+            self._packed += struct.Struct(f"{len(self.pending)}{self.code}").pack(*self.pending)
+        except (struct.error, OverflowError):
+            for index, item in enumerate(self.pending, self.packed_count):
+                self._check(index, item)
+            raise
+        self.packed_count += len(self.pending)
+        self.pending.clear()
+
+    def array(self) -> Any:
+        self.pack()
+        return np.frombuffer(self._packed, self.code)
+
+    def _check(self, index: int, item: Any) -> None:
+        try:
+            struct.pack(self.code, item)
+        except (struct.error, OverflowError):
+            if isinstance(item, Distribution):
+                fault = "a distribution, not a number; for its mean, use expect()"
+            else:
+                fault = "too large" if isinstance(item, Real) else f"{show(item)}, not a number"
+            raise ModelError(f"{self.name_item(index)} is {fault}") from None
+
+
+class _IsMapping(dict[type, bool]):
+    """`is_mapping_type`, worked out once for each type and then looked up without a call."""
+
+    def __missing__(self, kind: type) -> bool:
+        return self.setdefault(kind, is_mapping_type(kind))
+
+
+class Tabulator:
+    """Builds the rows of `states`, in order.
+
+    Given `outcomes.labels` itself as `states`, it is a breadth-first search: that list grows as
+    new next states are numbered.
+    """
+
+    def __init__(self, step: Step, states: list[Any], outcomes: Numbering) -> None:
+        self.step, self.states, self.outcomes = step, states, outcomes
+        self.done = 0  # how many of the states have their rows
+        self.terminal_states: list[int] = []  # positions in `outcomes`
+        self._is_mapping = _IsMapping()
+        self._allowed = bytearray()  # [state, action], if the step can bar any
+        self._first = Buffer("i")  # [pair + 1]
+        self._first.pending.append(0)
+        self._reward = Buffer("d", lambda pair: self._name_pair("reward", pair))
+        self._column = Buffer("i")  # [entry], as are the next two
+        self._weight = Buffer("d", lambda entry: self._name_entry("probability", entry))
+        self._extra = Buffer("d", lambda entry: self._name_entry("transition reward", entry))
+
+    def advance(self, stop: int | None = None) -> None:
+        """Tabulate the next states up to `stop`; or, in a single call, all that ever turn up."""
+        step, is_mapping = self.step, self._is_mapping
+        actions, outcome_of, is_observation = step.actions, step.outcome, step.is_observation
+        terminal, allowed = step.terminal, step.allowed
+        reward, transition_reward = step.reward, step.transition_reward
+        positions, labels, add = self.outcomes.positions, self.outcomes.labels, self.outcomes.add
+        first, columns, weights = self._first.pending, self._column.pending, self._weight.pending
+        rewards, extras, verdicts = self._reward.pending, self._extra.pending, self._allowed
+        packed = self._weight.packed_count
+        for state in self.states if stop is None else self.states[self.done : stop]:
+            action = _NO_ACTION
+            try:
+                if terminal is not None and terminal(state):
+                    self._add_terminal(state)
+                    continue
+                for action in actions:
+                    if allowed is not None:
+                        if type(verdict := allowed(state, action)) is not bool:
+                            verdict = _as_verdict(verdict)
+                        verdicts.append(verdict)
+                        if not verdict:
+                            continue
+                    if is_observation:
+                        outcome = outcome_of(action, state)
+                    else:
+                        outcome = outcome_of(state, action)
+                    if type(outcome) is dict or is_mapping[type(outcome)]:
+                        for label, probability in outcome.items():
+                            if probability:  # what cannot happen need not be in the space
+                                try:
+                                    columns.append(positions[label])
+                                except KeyError:
+                                    columns.append(add(label))
+                                weights.append(probability)
+                    else:
+                        try:
+                            columns.append(positions[outcome])
+                        except KeyError:
+                            columns.append(add(outcome))
+                        except TypeError:
+                            raise unhashable_error(outcome) from None
+                        weights.append(1.0)
+                    first.append(packed + len(weights))
+                    if reward is not None:
+                        rewards.append(reward(state, action))
+                    if transition_reward is not None:
+                        for column in columns[len(extras) :]:
+                            extras.append(transition_reward(state, action, labels[column]))
+            except OutsideSpace as fault:
+                what = f"the {self._noun} for {self._place(state, action)}"
+                raise ModelError(f"{step.model}: {what} gives {fault}") from None
+            except Exception as error:
+                raise_in_context(error, step.model, self._place(state, action))
+            if len(weights) > BATCH:
+                self._pack()
+                packed = self._weight.packed_count
+        self.done = len(self.states) if stop is None else stop
+
+    def table(self) -> Table:
+        """The checked rows so far. They take over the buffers, so call this once, at the end."""
+        self._pack()
+        first_pair, action = self._pairs()
+        reward = np.zeros(len(action)) if self.step.reward is None else self._reward.array()
+        require_finite(reward, self._reward.name_item)
+        rows = Rows(self._first.array(), self._column.array(), self._weight.array())
+        extra = None
+        if self.step.transition_reward is not None:
+            extra = require_finite(self._extra.array(), self._extra.name_item)
+        if rows.weight.min(initial=0) < 0:
+            kept = ~is_rounded_zero(rows.weight)
+            rows, extra = rows.keep(kept), None if extra is None else extra[kept]
+        sort_rows(rows, extra)
+        normalise(
+            rows,
+            lambda pair: self._name_pair(self._noun, pair),
+            lambda column: show(self.outcomes.labels[column]),
+            advice=_EQUAL_KEYS,
+        )
+        if extra is None:
+            return Table(first_pair, action, reward, rows)
+        reward, realised = add_transition_rewards(reward, extra, rows, self._reward.name_item)
+        return Table(first_pair, action, reward, rows, realised_reward=realised)
+
+    def _add_terminal(self, state: Any) -> None:
+        """Every action is allowed, leaves the state as it is, and pays nothing."""
+        step, count, position = self.step, len(self.step.actions), self.outcomes.positions[state]
+        self.terminal_states.append(position)
+        entries = self._weight.packed_count + len(self._weight.pending)
+        self._first.pending += range(entries + 1, entries + count + 1)
+        self._column.pending += [position] * count
+        self._weight.pending += [1.0] * count
+        if step.allowed is not None:
+            self._allowed.extend([True] * count)
+        if step.reward is not None:
+            self._reward.pending += [0.0] * count
+        if step.transition_reward is not None:
+            self._extra.pending += [0.0] * count
+
+    def _pack(self) -> None:
+        # The positions come first, since a fault in the numbers is named by them.
+        for buffer in (self._first, self._column, self._weight, self._reward, self._extra):
+            buffer.pack()
+
+    def _pairs(self) -> tuple[Indices, Indices]:
+        """Where each state's pairs start, and the action of each pair."""
+        width = len(self.step.actions)
+        if self.step.allowed is None:
+            return all_pairs(self.done, width)
+        allowed = np.frombuffer(self._allowed, bool).reshape(-1, width)
+        if not (counts := allowed.sum(axis=1)).all():
+            place = self._place(self.states[counts.argmin()])
+            raise ModelError(f"{self.step.model}: no action is allowed in {place}")
+        return starts(counts), (np.flatnonzero(allowed) % width).astype(np.int32)
+
+    @property
+    def _noun(self) -> str:
+        return "observation" if self.step.is_observation else "transition"
+
+    def _place(self, state: Any, action: Any = _NO_ACTION) -> str:
+        role = "next state" if self.step.is_observation else "state"
+        doing = "" if action is _NO_ACTION else f", action {show(action)}"
+        return f"{role} {show(state)}{doing}{self.step.when}"
+
+    def _name_pair(self, what: str, pair: int) -> str:
+        step = self.step
+        cell = pair if step.allowed is None else np.flatnonzero(self._allowed.copy())[pair]
+        state, action = divmod(cell, len(step.actions))
+        return (
+            f"{step.model}: the {what} for {self._place(self.states[state], step.actions[action])}"
+        )
+
+    def _name_entry(self, what: str, entry: int) -> str:
+        pair = int(np.searchsorted(self._first.array(), entry, side="right")) - 1
+        label = self.outcomes.labels[self._column.array()[entry]]
+        return f"{self._name_pair(what, pair)}, outcome {show(label)}"
+
+
+def _as_verdict(result: Any) -> bool:
+    """What `allowed` returned, as a bool. A forgotten `return` or a list of actions is refused."""
+    if result is None or isinstance(result, (list, set, range)):
+        raise ModelError(f"allowed() must return True or False for this action, not {result!r}")
+    return bool(result)

@@ -1,0 +1,166 @@
+"""Bringing the candidates of a family over one set of states and observations."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import fields, replace
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from beliefkit.framework.arrays import Flags, Floats, Indices, Rows, starts
+from beliefkit.framework.declaring.compiler.driver import compile_sources
+from beliefkit.framework.declaring.compiler.source import Source
+from beliefkit.framework.declaring.model import Declared, source_of
+from beliefkit.framework.labels import Space
+from beliefkit.framework.table import Part, Table, assemble, sort_rows
+from beliefkit.framework.tabular import Model, Tabular
+
+
+def compile_candidates(candidates: Sequence[Model], names: Sequence[str]) -> list[Tabular]:
+    """Compile each candidate. A declared one is also asked about the states of the others."""
+    declared = {k: model for k, model in enumerate(candidates) if isinstance(model, Declared)}
+
+    def new_source(k: int) -> Source:
+        kind = type(declared[k]).__name__
+        return source_of(declared[k], names[k] if kind in names[k] else f"{kind}({names[k]})")
+
+    sources = {k: new_source(k) for k in declared}
+    models = {k: model.compile() for k, model in enumerate(candidates) if k not in declared}
+    spaces = [*(m.states for m in models.values()), *(s.states.labels for s in sources.values())]
+    listed, horizon = _union(spaces, "state"), candidates[0].horizon
+    if len(unlisted := [k for k, source in sources.items() if source.states.is_open]) > 1:
+        # These explore together. If one fails where only another leads, each explores alone,
+        # below, and any fault of its own is raised there.
+        with suppress(Exception):
+            together = compile_sources([new_source(k) for k in unlisted], horizon, listed)
+            models.update(zip(unlisted, together, strict=True))
+    return [
+        models[k] if k in models else compile_sources([sources[k]], horizon, listed)[0]
+        for k in range(len(candidates))
+    ]
+
+
+def over_union(models: Sequence[Tabular]) -> list[Tabular]:
+    """The models, each over all their states, observations and stages.
+
+    In a state that a model says nothing about, it copies the first one that does. It can never be
+    there itself, so neither its value nor any likelihood changes; but its policy is then defined
+    wherever another candidate leads.
+    """
+    states = _union([model.states for model in models], "state")
+    observations = _union([model.observations for model in models], "observation")
+    staged = any(model.staged for model in models)
+    shared: dict[str, Any] = {"states": states, "observations": observations, "staged": staged}
+    stages = range(max(len(model.tables) for model in models))
+    if all(_are_aligned(model, models[0], stages) for model in models):
+        return [_replace(m, tables=tuple(map(m.table, stages)), **shared) for m in models]
+
+    positions = [states.locate(model.states) for model in models]  # [model][own state]
+    origins = _origins(positions)
+    tables = [_tables(models, positions, origins, observations, stage) for stage in stages]
+    final_reward = np.concatenate([model.final_reward for model in models])
+    terminal = np.concatenate([model.terminal for model in models])
+    return [
+        _replace(
+            model,
+            tables=tuple(of_stage[k] for of_stage in tables),
+            start=np.bincount(positions[k], model.start, len(states)),
+            final_reward=final_reward[origins[k]],
+            terminal=terminal[origins[k]],
+            **shared,
+        )
+        for k, model in enumerate(models)
+    ]
+
+
+def _origins(positions: list[Indices]) -> Indices:
+    """[model, state]: an index into all the models' own states, laid end to end.
+
+    It points at the model's own copy of the state if it has one, and otherwise at the first copy.
+    """
+    first = starts([len(own) for own in positions])
+    _, first_copy = np.unique(np.concatenate(positions), return_index=True)
+    origins = np.tile(first_copy.astype(np.int32), (len(positions), 1))
+    for k, own in enumerate(positions):
+        origins[k, own] = np.arange(first[k], first[k + 1])
+    return origins
+
+
+def _tables(
+    models: Sequence[Tabular],
+    positions: list[Indices],
+    origins: Indices,
+    observations: Space,
+    stage: int,
+) -> list[Table]:
+    """[model], at one stage."""
+    whole, explored = [], []  # [model]: all its rows, and those that are not placeholders
+    for model, own in zip(models, positions, strict=True):
+        table = model.table(stage)
+        transition, realised = _renumber(table.transition, own, table.realised_reward)
+        part = Part(own, replace(table, transition=transition, realised_reward=realised))
+        whole.append(part)
+        explored.append(part.take(np.flatnonzero(~_unexplored(table)).astype(np.int32)))
+    everywhere = np.arange(origins.shape[1], dtype=np.int32)
+    fallback = Part(everywhere, assemble(explored + whole))
+    unexplored = ~np.isin(everywhere, np.concatenate([part.states for part in explored]))
+    return [
+        replace(
+            assemble([own, fallback]),
+            emission=emission,
+            unexplored=unexplored if unexplored.any() else None,
+        )
+        for own, emission in zip(
+            explored, _emissions(models, origins, observations, stage), strict=True
+        )
+    ]
+
+
+def _emissions(
+    models: Sequence[Tabular], origins: Indices, observations: Space, stage: int
+) -> list[Rows | None]:
+    """[model], at one stage."""
+    blocks, rows, row_count = [], [], 0
+    for model in models:
+        if (emission := model.table(stage).emission) is None:
+            return [None] * len(models)
+        blocks.append(_renumber(emission, observations.locate(model.observations))[0])
+        shape = len(model.actions), len(model.states)
+        rows.append(row_count + np.arange(shape[0] * shape[1]).reshape(shape))
+        row_count += rows[-1].size
+    stack, row = Rows.stacked(blocks), np.hstack(rows)  # [action, origin]: its row in the stack
+    return [stack.take(row[:, origin].ravel()) for origin in origins]
+
+
+def _renumber(
+    rows: Rows, columns: Indices, entry_values: Floats | None = None
+) -> tuple[Rows, Floats | None]:
+    """Sorted copies of both, with each column c changed to columns[c]."""
+    moved = Rows(rows.first, columns[rows.column], rows.weight.copy())
+    values = None if entry_values is None else entry_values.copy()
+    sort_rows(moved, values)
+    return moved, values
+
+
+def _union(spaces: Iterable[Iterable[Any]], noun: str) -> Space:
+    return Space(dict.fromkeys(chain.from_iterable(spaces)), noun)
+
+
+def _are_aligned(model: Tabular, other: Tabular, stages: range) -> bool:
+    """Whether they have the same states and observations, and have explored the same states."""
+    return (model.states, model.observations) == (other.states, other.observations) and all(
+        np.array_equal(_unexplored(model.table(stage)), _unexplored(other.table(stage)))
+        for stage in stages
+    )
+
+
+def _unexplored(table: Table) -> Flags:
+    if table.unexplored is None:
+        return np.zeros(len(table.first_pair) - 1, bool)
+    return table.unexplored
+
+
+def _replace(model: Tabular, **changes: Any) -> Tabular:
+    kept = {field.name: getattr(model, field.name) for field in fields(Tabular)}
+    return model.from_tables(**kept | changes)
