@@ -18,7 +18,7 @@ from beliefkit.framework.policies.vectors import GraphPolicy, VectorPolicy
 from beliefkit.framework.tabular import Tabular
 from beliefkit.saving.fingerprint import Order
 from beliefkit.solvers.bounds import Envelope, EnvelopeBounds, StateBounds
-from beliefkit.solvers.pomdp.answers import PointBounds
+from beliefkit.solvers.pomdp.solutions import PointBounds
 from beliefkit.solvers.solution import Solution
 
 

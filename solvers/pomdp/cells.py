@@ -1,8 +1,8 @@
-"""Sets of places that no belief ever straddles.
+"""The part of the state that the agent always knows, as in a mixed-observability MDP.
 
-Part of the state is often known all along: the stage, or a robot's own position. Alpha vectors
-and belief points then need only cover, and be compared within, one cell: a block of states at a
-layer.
+That part may be the stage, or a robot's own position. It divides the states into blocks, such that
+no belief that the start can lead to spans two. A cell is a block at a layer. Alpha vectors and
+belief points need only cover, and be compared within, one cell.
 """
 
 from typing import NamedTuple
@@ -12,78 +12,83 @@ from scipy import sparse
 
 from beliefkit.framework.arrays import Floats, Indices, Rows, starts
 from beliefkit.solvers.clock import Clock
-from beliefkit.solvers.pomdp.dynamics import Dynamics, branches
+from beliefkit.solvers.pomdp.dynamics import Dynamics, successors, with_every_action
 
 FEWEST_STATES_TO_DIVIDE = 300
 MOST_PASSES = 200
-MOST_EDGES = 5_000_000
+MOST_EDGES = 5_000_000  # of cells × actions × observations
 
 
 class Cells(NamedTuple):
-    cell: Indices  # [place] -> cell, numbered by layer; -1 where the start cannot lead
+    cell: Indices  # [place] -> layer * blocks + block; -1 where the start cannot lead
     slot: Indices  # [place] -> position within its cell
     uniform: Rows  # [cell, place]: the uniform belief over each cell, in slot order
-    width: int  # the size of the largest
+    blocks: int
+    width: int  # the size of the largest cell
 
     @property
     def size(self) -> int:
         return len(self.uniform.first) - 1
 
+    def of(self, beliefs: Rows) -> Indices:
+        """The cell of each belief."""
+        return self.cell[beliefs.column[beliefs.first[:-1]]]
+
 
 def whole_layers(dynamics: Dynamics) -> Cells:
-    return _cells(np.zeros(dynamics.states, np.int32), len(dynamics.following))
+    """One cell for each layer."""
+    return _cells(np.zeros(dynamics.states, np.int32), dynamics.layers)
 
 
 def finest_cells(dynamics: Dynamics, start: Floats, clock: Clock) -> Cells:
-    """Grow blocks from the start's support, merging any that one belief can meet."""
-    from scipy.sparse.csgraph import connected_components
-
-    states, actions = dynamics.states, dynamics.reward.shape[1]
-    if states < FEWEST_STATES_TO_DIVIDE:
+    """Grow blocks from the start's support, or fall back on whole layers if that gains little."""
+    if dynamics.states < FEWEST_STATES_TO_DIVIDE:
         return whole_layers(dynamics)
-    layers = np.unique(dynamics.first_row, return_index=True)[1]  # one for each table
+    tables = dynamics.layers if dynamics.stride else 1
     block = np.where(start > 0, 0, -1).astype(np.int32)
     grown = np.zeros(1, np.int32)
     for _ in range(MOST_PASSES):
-        cells = _cells(block, int(layers[-1]) + 1)
-        count = int(block.max()) + 1
-        edges = count * len(dynamics.following) * actions * dynamics.observations
-        if clock.expired() or edges > MOST_EDGES or cells.width > states / 4:
+        cells = _cells(block, tables)
+        edges = cells.blocks * dynamics.layers * dynamics.actions * dynamics.observations
+        if clock.expired() or edges > MOST_EDGES or cells.width > dynamics.states / 4:
             break
         if not len(grown):
-            return _cells(block, len(dynamics.following))
-        asked = np.add.outer(layers * count, grown).ravel().astype(np.int32)
-        after = branches(dynamics, cells.uniform, *with_every_action(asked, actions)).beliefs
-        tails, heads = np.hstack([_links(after), _links(cells.uniform)]) % states
-        links = sparse.csr_array((np.ones(len(tails)), (tails, heads)), shape=(states, states))
-        component = connected_components(links, directed=False)[1]
-        reached, before = np.unique(tails), np.bincount(block + 1)[block + 1] * (block >= 0)
-        block[reached] = np.unique(component[reached], return_inverse=True)[1]
-        larger = np.bincount(block + 1)[block + 1] > before
-        grown = np.unique(block[larger & (block >= 0)])
+            return _cells(block, dynamics.layers)
+        rows = np.add.outer(np.arange(tables) * cells.blocks, grown).ravel().astype(np.int32)
+        batches = successors(dynamics, cells.uniform, *with_every_action(rows, dynamics.actions))
+        merged = _blocks([cells.uniform, *(found.beliefs for _, found in batches)], len(block))
+        grown = np.unique(merged[_block_sizes(merged) > _block_sizes(block)])
+        block = merged
     return whole_layers(dynamics)
 
 
-def with_every_action(rows: Indices, actions: int) -> tuple[Indices, Indices]:
-    return np.repeat(rows, actions), np.tile(np.arange(actions, dtype=np.int32), len(rows))
+def _blocks(beliefs: list[Rows], states: int) -> Indices:
+    """[state] -> block, for the smallest blocks that each belief fits in; -1 if none holds it."""
+    from scipy.sparse.csgraph import connected_components
+
+    rows = Rows.stacked(beliefs)
+    held = rows.column % states
+    leader = held[rows.first[:-1]].repeat(rows.sizes())
+    links = sparse.csr_array((np.ones(len(held)), (held, leader)), shape=(states, states))
+    component = connected_components(links, directed=False)[1]
+    block, reached = np.full(states, -1, np.int32), np.flatnonzero(np.bincount(held))
+    block[reached] = np.unique(component[reached], return_inverse=True)[1]
+    return block
 
 
-def cell_of(cells: Cells, beliefs: Rows) -> Indices:
-    return cells.cell[beliefs.column[beliefs.first[:-1]]]
-
-
-def _links(beliefs: Rows) -> Indices:
-    """[2, entry]: each place that a belief holds, and the first that it holds."""
-    leaders = np.repeat(beliefs.column[beliefs.first[:-1]], np.diff(beliefs.first))
-    return np.array([beliefs.column, leaders])
+def _block_sizes(block: Indices) -> Indices:
+    """[state]: how many states its block has; 0 if it is in none."""
+    return np.where(block >= 0, np.bincount(block + 1)[block + 1], 0)
 
 
 def _cells(block: Indices, layers: int) -> Cells:
-    offsets = np.arange(layers)[:, None] * (block.max() + 1)
-    cell = np.where(block >= 0, block + offsets, -1).ravel().astype(np.int32)
-    places = np.argsort(cell, kind="stable")[np.count_nonzero(cell < 0) :].astype(np.int32)
-    sizes = np.bincount(cell[places])
-    first = starts(sizes)
-    slot = np.zeros(len(cell), np.int32)
-    slot[places] = np.arange(len(places)) - np.repeat(first[:-1], sizes)
-    return Cells(cell, slot, Rows(first, places, np.repeat(1 / sizes, sizes)), int(sizes.max()))
+    """`block` is [state]."""
+    members = np.argsort(block, kind="stable")[np.count_nonzero(block < 0) :].astype(np.int32)
+    size = np.bincount(block[members])
+    slot = np.zeros(len(block), np.int32)
+    slot[members] = np.arange(len(members)) - starts(size)[:-1].repeat(size)
+    layer = np.arange(layers, dtype=np.int32)[:, None]
+    cell = np.where(block >= 0, layer * len(size) + block, -1)
+    places, chances = layer * len(block) + members, (1 / size).repeat(size)
+    uniform = Rows(starts(np.tile(size, layers)), places.ravel(), np.tile(chances, layers))
+    return Cells(cell.ravel(), np.tile(slot, layers), uniform, len(size), int(size.max()))

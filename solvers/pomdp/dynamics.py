@@ -1,34 +1,57 @@
-"""A POMDP and its criterion as flat arrays, and the step from a belief to those that follow it.
+"""A POMDP and its criterion as flat arrays, and the beliefs that can follow a belief.
 
-A place is a state at a layer: `layer * states + state`. Beliefs are sparse rows over places, so
-each knows its own stage, and one algorithm serves problems with and without a horizon.
+A layer is a stage of the horizon; without a horizon there is one. A place is a state at a layer,
+`layer * states + state`. Beliefs are sparse rows over places, so each knows its own stage, and one
+algorithm serves problems with and without a horizon.
 """
 
 import math
-from typing import NamedTuple, TypeVar
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from beliefkit.framework.arrays import Floats, Indices, Rows, starts
+from beliefkit.framework.arrays import Floats, Indices, Rows, sizes, starts
 from beliefkit.framework.errors import ModelError
 from beliefkit.framework.kernels import inner_kernel, kernel, wide
 from beliefkit.solvers.problem import Problem
 
-Array = TypeVar("Array", Floats, Indices)
-
-MOST_VALUES = 20_000_000
-USUAL_RUN = 50.0  # steps, for a problem that ends at no set time
+MOST_VALUES = 20_000_000  # of stages × states × actions
+BATCH_ENTRIES = 4_000_000
+USUAL_RUN = 50.0  # steps, for a problem with neither a horizon nor a discount
 
 
 class Dynamics(NamedTuple):
     reward: Floats  # [place, action]; the last layer of a horizon includes the final reward
-    transition: Rows  # [first_row + state * actions + action, next state]
-    emission: Rows  # [first_row + action * states + next state, observation]
-    first_row: Indices  # [layer]
-    following: Indices  # [layer] -> the next layer, or -1 after the last decision
-    discount: float
+    transition: Rows  # [layer * stride + state * actions + action, next state]
+    emission: Rows  # [layer * stride + action * states + next state, observation]
+    stride: int  # 0 if all layers share one table
+    layers: int
     states: int
+    actions: int
     observations: int
+    discount: float
+    finite: bool  # whether there is a horizon; if so each layer leads to the next, else to itself
+
+    @property
+    def is_total(self) -> bool:
+        return not self.finite and self.discount == 1
+
+    @property
+    def effective_horizon(self) -> float:
+        """About how many steps ahead matter."""
+        if self.is_total:
+            return USUAL_RUN
+        discounted = 1 / (1 - self.discount) if self.discount < 1 else math.inf
+        return min(discounted, self.layers) if self.finite else discounted
+
+    @property
+    def moves_per_pair(self) -> float:
+        return len(self.transition.column) / (len(self.transition.first) - 1)
+
+    @property
+    def observations_per_move(self) -> float:
+        return len(self.emission.column) / (len(self.emission.first) - 1)
 
 
 def dynamics_of(problem: Problem) -> Dynamics:
@@ -39,59 +62,45 @@ def dynamics_of(problem: Problem) -> Dynamics:
             f"{model.name} is too large: stages × states × actions is "
             f"{layers * states * actions:,}, and the limit is {MOST_VALUES:,}"
         )
-    discount = float(problem.criterion.discount)
-    tables = model.tables[:layers]
-    table_of = np.arange(layers) if model.staged else np.zeros(layers, int)
-    reward = np.array([table.reward for table in tables])[table_of]
-    following = np.zeros(1, np.int32)
+    discount, tables = float(problem.criterion.discount), model.tables[:layers]
+    reward = np.empty((layers, states * actions))
+    reward[:] = [table.reward for table in tables]
     if horizon is not None:
-        following = np.append(np.arange(1, layers), -1).astype(np.int32)
-        last = model.table(layers - 1).transition
+        last = tables[-1].transition
         reward[-1] += discount * last.sums(last.weight * model.final_reward[last.column])
     return Dynamics(
-        reward.reshape(-1, actions),
-        Rows.stacked([table.transition for table in tables]),
-        Rows.stacked([table.emission for table in tables if table.emission is not None]),
-        (table_of * states * actions).astype(np.int32),
-        following,
-        discount,
-        states,
-        len(model.observations),
+        reward=reward.reshape(-1, actions),
+        transition=Rows.stacked([table.transition for table in tables]),
+        emission=Rows.stacked([table.emission for table in tables if table.emission is not None]),
+        stride=states * actions if model.staged else 0,
+        layers=layers,
+        states=states,
+        actions=actions,
+        observations=len(model.observations),
+        discount=discount,
+        finite=horizon is not None,
     )
 
 
-def foresight(dynamics: Dynamics) -> float:
-    """About how many steps ahead matter."""
-    discounted = 1 / (1 - dynamics.discount) if dynamics.discount < 1 else math.inf
-    if dynamics.following[-1] < 0:
-        return min(discounted, len(dynamics.following))
-    return discounted if dynamics.discount < 1 else USUAL_RUN
+def extreme_values(dynamics: Dynamics, extreme: np.ufunc) -> Floats:
+    """[layer]: the return if every reward were its layer's `np.minimum`, or its `np.maximum`."""
+    rewards, discount = dynamics.reward.ravel(), dynamics.discount
+    values: Floats = extreme.reduceat(
+        rewards, np.arange(0, len(rewards), len(rewards) // dynamics.layers)
+    )
+    if dynamics.is_total:
+        values = extreme(values, 0)
+        return np.where(values == 0, 0, np.copysign(np.inf, values))
+    if not dynamics.finite:
+        return values / (1 - discount)
+    _discounted_suffix_sums(values, discount)
+    return values
 
 
-def value_range(dynamics: Dynamics) -> tuple[Floats, Floats]:
-    """[layer]: what every policy earns at least, and at most, from any state."""
-    rewards = dynamics.reward.reshape(len(dynamics.following), -1)
-    extremes = np.array([rewards.min(axis=1), rewards.max(axis=1)])
-    if dynamics.following[-1] < 0:
-        steps = 1  # each layer sums this many steps so far
-        while steps < len(rewards):
-            extremes[:, :-steps] += dynamics.discount**steps * extremes[:, steps:]
-            steps *= 2
-    elif dynamics.discount < 1:
-        extremes /= 1 - dynamics.discount
-    else:
-        extremes[0] = np.where(extremes[0] < 0, -np.inf, 0)
-        extremes[1] = np.where(extremes[1] > 0, np.inf, 0)
-    return extremes[0], extremes[1]
-
-
-def density(rows: Rows) -> float:
-    """The mean number of entries in a row."""
-    return len(rows.column) / (len(rows.first) - 1)
-
-
-def every_row(rows: Rows) -> Indices:
-    return np.arange(len(rows.first) - 1, dtype=np.int32)
+@kernel(_nrt=False)
+def _discounted_suffix_sums(values: Floats, discount: float) -> None:
+    for layer in range(len(values) - 2, -1, -1):
+        values[layer] += discount * values[layer + 1]
 
 
 def belief_row(belief: Floats) -> Rows:
@@ -100,115 +109,146 @@ def belief_row(belief: Floats) -> Rows:
     return Rows(starts([len(held)]), held, belief[held])
 
 
-class Outcomes(NamedTuple):
-    """Room for `split` to work in, and its result."""
+def every_row(rows: Rows) -> Indices:
+    return np.arange(len(rows.first) - 1, dtype=np.int32)
 
-    joint: Rows  # [observation, next place]: the chance of both
+
+def with_every_action(rows: Indices, actions: int) -> tuple[Indices, Indices]:
+    """The row and the action of each pair of the two, ordered by row."""
+    position, action = np.divmod(np.arange(len(rows) * actions, dtype=np.int32), actions)
+    return rows[position], action
+
+
+class Outcomes(NamedTuple):
+    """The result of `propagate`, and its working memory."""
+
+    joint: Rows  # [observation, next place]: the probability of both
     predicted: Floats  # [state], all zero between calls
     reached: Indices  # [state]
 
 
-def room_for_outcomes(dynamics: Dynamics) -> Outcomes:
-    entries = int(np.diff(dynamics.emission.first[:: dynamics.states]).max())
+def allocate_outcomes(dynamics: Dynamics) -> Outcomes:
+    entries = sizes(dynamics.emission.first[:: dynamics.states]).max()
     first = np.zeros(dynamics.observations + 2, np.int32)
-    joint = Rows(first, np.zeros(entries, np.int32), np.zeros(entries))
-    return Outcomes(joint, np.zeros(dynamics.states), np.zeros(dynamics.states, np.int32))
+    joint = Rows(first, np.empty(entries, np.int32), np.empty(entries))
+    return Outcomes(joint, np.zeros(dynamics.states), np.empty(dynamics.states, np.int32))
 
 
 @inner_kernel
-def split(dynamics: Dynamics, beliefs: Rows, row: int, action: int, outcomes: Outcomes) -> float:
-    """Fill `outcomes.joint` for one belief and action, and give the expected reward."""
-    moves, sights, states = dynamics.transition, dynamics.emission, dynamics.states
+def propagate(
+    dynamics: Dynamics, beliefs: Rows, row: int, action: int, outcomes: Outcomes
+) -> float:
+    """Set joint(o, s') = O(o | a, s') Σ_s T(s' | s, a) b(s), and return the expected reward.
+
+    After the last stage every row is empty.
+    """
+    transition, emission, states = dynamics.transition, dynamics.emission, dynamics.states
     (first, column, weight), predicted, reached = outcomes
-    layer = beliefs.column[beliefs.first[row]] // states
-    base, after = dynamics.first_row[layer], dynamics.following[layer]
+    begin, end = beliefs.first[row], beliefs.first[row + 1]
+    layer = beliefs.column[begin] // states
+    table, next_layer = layer * dynamics.stride, layer + dynamics.finite
     reward, count = 0.0, 0
-    for entry in range(beliefs.first[row], beliefs.first[row + 1]):
+    for entry in range(begin, end):
         place, held = beliefs.column[entry], beliefs.weight[entry]
         reward += held * dynamics.reward[place, action]
-        if after < 0 or held < 1e-150:  # products of smaller chances would underflow
+        if next_layer == dynamics.layers or held < 1e-150:  # smaller products would underflow
             continue
-        pair = base + (place - layer * states) * dynamics.reward.shape[1] + action
-        for move in range(moves.first[pair], moves.first[pair + 1]):
-            state, chance = moves.column[move], held * moves.weight[move]
-            if predicted[state] == 0 and chance > 1e-200:
-                reached[count] = state
-                count += 1
-                predicted[state] = chance
-            elif predicted[state] > 0:
+        pair = table + (place - layer * states) * dynamics.actions + action
+        for move in range(transition.first[pair], transition.first[pair + 1]):
+            state, chance = transition.column[move], held * transition.weight[move]
+            if chance > 1e-200:
+                if predicted[state] == 0:
+                    reached[count] = state
+                    count += 1
                 predicted[state] += chance
     # A counting sort by observation, whose cursors end up as the starts of the rows.
     for seen in range(len(first)):
         first[seen] = 0
-    base += action * states
+    table += action * states
     for i in range(count):
-        for sight in range(sights.first[base + reached[i]], sights.first[base + reached[i] + 1]):
-            first[sights.column[sight] + 2] += 1
+        emitter = table + reached[i]
+        for signal in range(emission.first[emitter], emission.first[emitter + 1]):
+            first[emission.column[signal] + 2] += 1
     for seen in range(2, len(first)):
         first[seen] += first[seen - 1]
     for i in range(count):
         state = reached[i]
-        for sight in range(sights.first[base + state], sights.first[base + state + 1]):
-            entry = first[sights.column[sight] + 1]
-            first[sights.column[sight] + 1] = entry + 1
-            column[entry] = after * states + state
-            weight[entry] = max(predicted[state] * sights.weight[sight], 1e-300)
+        for signal in range(emission.first[table + state], emission.first[table + state + 1]):
+            cursor = emission.column[signal] + 1
+            entry = first[cursor]
+            first[cursor], column[entry] = entry + 1, next_layer * states + state
+            weight[entry] = max(predicted[state] * emission.weight[signal], 1e-300)
         predicted[state] = 0
     return reward
 
 
-class Branches(NamedTuple):
-    """The beliefs that can follow each of several choices of a belief and an action."""
+class Successors(NamedTuple):
+    """For some choices of a belief and an action, a branch for each possible observation."""
 
     reward: Floats  # [choice]
-    first: Indices  # [choice + 1]
+    first: Indices  # [choice + 1] -> branch
+    observation: Indices  # [branch]
     chance: Floats  # [branch]
     beliefs: Rows  # [branch, place]
 
 
-def branches(dynamics: Dynamics, beliefs: Rows, rows: Indices, actions: Indices) -> Branches:
-    room = room_for_outcomes(dynamics)
-    reward, first, chance, ends, column, weight = _branches(dynamics, beliefs, rows, actions, room)
-    count = first[-1]
-    following = Rows(ends[: count + 1], column[: ends[count]], weight[: ends[count]])
-    return Branches(reward, first, chance[:count], following)
+def successors(
+    dynamics: Dynamics, beliefs: Rows, rows: Indices, actions: Indices
+) -> Iterator[tuple[slice, Successors]]:
+    """The successors of taking `actions[i]` at belief `rows[i]`, in batches of bounded memory."""
+    outcomes, done = allocate_outcomes(dynamics), 0
+    most = len(outcomes.joint.column)
+    while left := len(rows) - done:
+        entries = min(left * most, BATCH_ENTRIES + most)
+        branches = min(left * dynamics.observations, entries)
+        reward, first = np.empty(left), np.empty(left + 1, np.int32)
+        seen, chance = np.empty(branches, np.int32), np.empty(branches)
+        after = Rows(
+            np.empty(branches + 1, np.int32), np.empty(entries, np.int32), np.empty(entries)
+        )
+        room = Successors(reward, first, seen, chance, after)
+        count = _fill_successors(dynamics, beliefs, rows[done:], actions[done:], outcomes, room)
+        end = first[count]
+        found = Successors(
+            reward[:count], first[: count + 1], seen[:end], chance[:end], leading_rows(after, end)
+        )
+        yield slice(done, done + count), found
+        done += count
 
 
-@kernel
-def _branches(
-    dynamics: Dynamics, beliefs: Rows, rows: Indices, actions: Indices, outcomes: Outcomes
-) -> tuple[Floats, Indices, Floats, Indices, Indices, Floats]:
-    joint = outcomes.joint
-    reward, first = np.empty(len(rows)), np.zeros(len(rows) + 1, np.int32)
-    chance, ends = np.empty(len(rows)), np.zeros(len(rows) + 1, np.int32)
-    column, weight = np.zeros(len(rows), np.int32), np.empty(len(rows))
-    count = 0
+def leading_rows(rows: Rows, count: int) -> Rows:
+    """A view of the first `count` rows."""
+    end = rows.first[count]
+    return Rows(rows.first[: count + 1], rows.column[:end], rows.weight[:end])
+
+
+@kernel(_nrt=False)
+def _fill_successors(
+    dynamics: Dynamics,
+    beliefs: Rows,
+    rows: Indices,
+    actions: Indices,
+    outcomes: Outcomes,
+    found: Successors,
+) -> int:
+    """Returns how many choices there was room for."""
+    joint, after = outcomes.joint, found.beliefs
+    found.first[0] = after.first[0] = branch = end = 0
     for i in range(len(rows)):
-        reward[i] = split(dynamics, beliefs, wide(rows[i]), wide(actions[i]), outcomes)
-        chance = with_room(chance, count + dynamics.observations)
-        ends = with_room(ends, count + dynamics.observations + 1)
-        entries = wide(ends[count] + joint.first[-1])
-        column, weight = with_room(column, entries), with_room(weight, entries)
+        if end + len(joint.column) > len(after.column):
+            return i
+        found.reward[i] = propagate(dynamics, beliefs, wide(rows[i]), wide(actions[i]), outcomes)
         for seen in range(dynamics.observations):
-            total, end = 0.0, ends[count]
-            for entry in range(joint.first[seen], joint.first[seen + 1]):
+            entries, total = range(joint.first[seen], joint.first[seen + 1]), 0.0
+            for entry in entries:
                 total += joint.weight[entry]
-            for entry in range(joint.first[seen], joint.first[seen + 1]):
-                column[end], weight[end] = joint.column[entry], joint.weight[entry] / total
+            for entry in entries:
+                after.column[end] = joint.column[entry]
+                after.weight[end] = joint.weight[entry] / total
                 end += 1
             if total > 0:
-                chance[count], ends[count + 1] = total, end
-                count += 1
-        first[i + 1] = count
-    return reward, first, chance, ends, column, weight
-
-
-@kernel
-def with_room(array: Array, size: int) -> Array:
-    """`array`, or a longer copy if it is shorter than `size`."""
-    if size <= len(array):
-        return array
-    longer = np.empty(2 * size, array.dtype)
-    for i in range(len(array)):
-        longer[i] = array[i]
-    return longer
+                found.observation[branch], found.chance[branch] = seen, total
+                branch += 1
+                after.first[branch] = end
+        found.first[i + 1] = branch
+    return len(rows)

@@ -1,20 +1,31 @@
-"""Fixed points of Bellman sweeps, in far fewer sweeps than a discount near 1 would take."""
+"""Fixed points of Bellman sweeps, by Anderson acceleration.
+
+Plain iteration needs about 1 / (1 - discount) sweeps for each digit. Extrapolating from the last
+few iterates needs far fewer, and the residual of the last sweep still bounds the error.
+"""
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from beliefkit.framework.arrays import Floats, Indices
+from beliefkit.framework.arrays import Floats
 from beliefkit.solvers.clock import Clock
+from beliefkit.solvers.problem import Problem
 
-ROUNDING = 4e-15
-MEMORY = 8
+# Applies Bellman updates to flat values, in place, and returns the changes of its last pass. It
+# may stop short once the clock has run out.
+Sweep: TypeAlias = Callable[[Floats], Floats]
+
+ROUNDING = 4e-15  # relative
+MEMORY = 8  # iterates
+MOST_MEMORY = 10_000_000  # numbers
+RESTART = 1e3  # times the least residual so far
 
 
-class Settled(NamedTuple):
-    """The result of a sweep, and the most that this sweep raised and lowered any value.
+class Iterate(NamedTuple):
+    """The result of a sweep, and the most that its last pass raised and lowered any value.
 
     With a discount, the fixed point is at most `rise / (1 - discount)` above `values`, and at most
     `fall / (1 - discount)` below.
@@ -24,77 +35,97 @@ class Settled(NamedTuple):
     rise: float
     fall: float
 
+    @property
+    def residual(self) -> float:
+        return max(self.rise, self.fall)
 
-def settle(
-    sweep: Callable[[Floats], Floats],
-    guess: Floats,
-    accuracy: float,
-    clock: Clock,
-    most_steps: int,
-    accelerate: bool = True,
-) -> Settled:
-    """Iterate until no value moves by more than `accuracy`, with Anderson acceleration.
 
-    `sweep` changes its argument by in-place Bellman updates, and gives the changes of its last
-    pass. It may stop short once the clock has run out.
-    """
-    best = Settled(guess, math.inf, math.inf)
-    mixer = _Mixer(len(guess))
-    for _ in range(most_steps):
-        values = guess.copy()
-        change = sweep(values)
+def value_iteration(
+    sweep: Sweep, guess: Floats, accuracy: float, clock: Clock, most_sweeps: int
+) -> Iterate:
+    """The last iterate, once no value moves by more than `accuracy`."""
+    last = Iterate(guess, math.inf, math.inf)
+    for _ in range(most_sweeps):
+        latest = _apply(sweep, last.values)
         if clock.expired():
             break
-        # Rounding in a huge value, such as a penalty, is no reason to doubt the others.
-        noise = ROUNDING * np.abs(values)
-        change[np.abs(change) <= noise] = 0
-        latest = Settled(values, float(change.max(initial=0)), float(-change.min(initial=0)))
-        error, least = max(latest[1:]), max(best[1:])
-        if error <= least or not accelerate:
-            best = latest
-        if error <= accuracy:
+        last = latest
+        if last.residual <= accuracy:
             break
-        if not accelerate:
-            guess = values
-        elif not error <= 1e3 * least:
-            guess, mixer = best.values, _Mixer(len(guess))
+    return last
+
+
+def anderson_iteration(
+    sweep: Sweep, guess: Floats, accuracy: float, clock: Clock, most_sweeps: int
+) -> Iterate:
+    """The iterate with the least residual, once no value moves by more than `accuracy`."""
+    best, history = Iterate(guess, math.inf, math.inf), _History(len(guess))
+    for _ in range(most_sweeps):
+        latest = _apply(sweep, guess)
+        if clock.expired():
+            break
+        if latest.residual <= best.residual:
+            best = latest
+        if best.residual <= accuracy:
+            break
+        if latest.residual <= RESTART * best.residual:
+            step = _without_rounding(latest.values - guess, latest.values)
+            guess = history.extrapolate(latest.values, step)
         else:
-            step = values - guess
-            step[np.abs(step) <= noise] = 0
-            guess = mixer.extrapolate(values, step)
+            guess, history = best.values, _History(len(guess))
     return best
 
 
-def repeated(order: Indices, work: int) -> Indices:
-    """Enough passes in one sweep to outweigh the cost of extrapolating from it."""
-    return np.tile(order, min(3 + 30_000 // (work + 1), 12))
+def passes_per_sweep(work: float) -> int:
+    """Enough passes, each of `work` multiplications, to outweigh the cost of extrapolating."""
+    return min(3 + int(100_000 / (work + 1)), 40)
 
 
-class _Mixer:
-    """Finds the mixture of recent iterates whose step is shortest."""
+def _apply(sweep: Sweep, guess: Floats) -> Iterate:
+    values = guess.copy()
+    change = _without_rounding(sweep(values), values)
+    return Iterate(values, float(change.max(initial=0)), float(-change.min(initial=0)))
+
+
+def _without_rounding(change: Floats, values: Floats) -> Floats:
+    """Rounding in a huge value, such as a penalty, is no reason to doubt the others."""
+    change[np.abs(change) <= ROUNDING * np.abs(values)] = 0
+    return change
+
+
+class _History:
+    """The differences between recent iterates, and between the steps that led to them."""
 
     def __init__(self, size: int) -> None:
-        self.memory = max(1, min(MEMORY, 10_000_000 // (size + 1)))
-        self.values = np.empty((self.memory, size))  # differences between consecutive iterates
+        self.memory = max(1, min(MEMORY, MOST_MEMORY // (size + 1)))
+        self.values = np.empty((self.memory, size))
         self.steps = np.empty((self.memory, size))
-        self.products = np.zeros((MEMORY, MEMORY))
+        self.gram = np.zeros((self.memory, self.memory))  # steps @ steps.T
         self.last: tuple[Floats, Floats] | None = None
         self.count = 0
 
     def extrapolate(self, values: Floats, step: Floats) -> Floats:
+        """The affine combination of recent iterates whose step is shortest."""
         last, self.last = self.last, (values, step)
         if last is None:
             return values
-        difference = step - last[1]
-        size = np.abs(difference).max()
-        if size == 0:
+        last_values, last_step = last
+        difference = step - last_step
+        scale = np.abs(difference).max()
+        if scale == 0:
             return values
         slot = self.count % self.memory
         self.count += 1
         used = min(self.count, self.memory)
-        self.steps[slot], self.values[slot] = difference / size, (values - last[0]) / size
+        self.steps[slot], self.values[slot] = difference / scale, (values - last_values) / scale
         steps = self.steps[:used]
-        self.products[slot, :used] = self.products[:used, slot] = steps @ steps[slot]
-        self.products[slot, slot] *= 1 + 1e-9
-        mixture = np.linalg.solve(self.products[:used, :used], steps @ step)
-        return np.asarray(values - mixture @ self.values[:used])
+        self.gram[slot, :used] = self.gram[:used, slot] = steps @ steps[slot]
+        self.gram[slot, slot] *= 1 + 1e-9  # keeps the system regular
+        weights = np.linalg.solve(self.gram[:used, :used], steps @ step)
+        return np.asarray(values - weights @ self.values[:used])
+
+
+def fine_accuracy(problem: Problem) -> float:
+    """An error too small to matter beside the tolerance."""
+    typical = problem.typical_reward
+    return max(min(1e-2 * problem.accepted_gap(0, 0), 1e-7 * typical), 1e-13 * typical)

@@ -4,77 +4,45 @@ Each gives action values [place, action]. The optimum at a belief is at most the
 `belief @ values`, however early the clock stops the work.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
-from beliefkit.framework.arrays import Floats, Rows
+from beliefkit.framework.arrays import Flags, Floats
 from beliefkit.framework.errors import ModelError
 from beliefkit.framework.kernels import Alarm, has_rung, kernel
 from beliefkit.framework.labels import listing
 from beliefkit.solvers.bounds import StateBounds
 from beliefkit.solvers.clock import Clock
 from beliefkit.solvers.mdp.methods import auto as solve_mdp
-from beliefkit.solvers.pomdp.dynamics import (
-    Dynamics,
-    Outcomes,
-    room_for_outcomes,
-    split,
-    value_range,
+from beliefkit.solvers.pomdp.dynamics import Dynamics, extreme_values
+from beliefkit.solvers.pomdp.fixed_point import (
+    Sweep,
+    anderson_iteration,
+    fine_accuracy,
+    passes_per_sweep,
+    value_iteration,
 )
-from beliefkit.solvers.pomdp.fixed_point import settle
 from beliefkit.solvers.problem import Problem
 
-
-def fully_observed_values(problem: Problem, dynamics: Dynamics) -> Floats:
-    """Q(s, a) = r(s, a) + discount Σ_s' T(s' | s, a) max_a' Q(s', a')."""
-    model, states, layers = problem.model, dynamics.states, len(dynamics.following)
-    reward = dynamics.reward.reshape(layers, states, -1)
-    moves = [table.transition.matrix(states) for table in model.tables]
-
-    def backup(values: Floats, layer: int = 0) -> Floats:
-        future = (moves[layer * model.staged] @ values).reshape(states, -1)
-        return np.asarray(reward[layer] + dynamics.discount * future)
-
-    def sweep(values: Floats) -> Floats:
-        change = backup(values).max(axis=1) - values
-        values += change
-        return np.asarray(change)
-
-    if problem.criterion.kind == "total":
-        return _refusing_endless_loss(problem, backup(_fully_observed_total(problem)))
-    ceiling = value_range(dynamics)[1]
-    if problem.criterion.kind == "discounted":
-        accuracy = (1 - dynamics.discount) * fine_accuracy(problem)
-        # Extrapolation only misleads until news of the rewards has got around.
-        values, rise, fall = settle(sweep, np.zeros(states), accuracy, problem.clock, 40, False)
-        if max(rise, fall) > accuracy and not problem.clock.expired():
-            values, rise, _ = settle(sweep, values, accuracy, problem.clock, 5000)
-        return backup(np.minimum(values + rise / (1 - dynamics.discount), ceiling))
-    result = reward + dynamics.discount * np.append(ceiling[1:], 0)[:, None, None]
-    for layer in reversed(range(layers - 1)):
-        if problem.clock.expired():
-            break
-        result[layer] = backup(result[layer + 1].max(axis=1), layer)
-    return np.reshape(result, dynamics.reward.shape)
+PLAIN_PASSES = 40
+MOST_SWEEPS = 2000
 
 
-def _fully_observed_total(problem: Problem) -> Floats:
-    """The MDP solver also refuses, by name, states whose total reward is unbounded."""
-    bounds = solve_mdp(replace(problem, history=[], tolerance=fine_accuracy(problem))).bounds
-    assert isinstance(bounds, StateBounds)
-    return np.asarray(bounds.upper[0])
+def qmdp_values(problem: Problem, dynamics: Dynamics) -> Floats:
+    """Q(s, a) = r(s, a) + discount Σ_s' T(s' | s, a) max_a' Q(s', a').
 
-
-def _refusing_endless_loss(problem: Problem, values: Floats) -> Floats:
-    risky = (values == -np.inf) & (problem.model.start > 0)[:, None]
-    if risky.any(axis=0).all():
-        states = listing(problem.model.states[state] for state in np.flatnonzero(risky.any(axis=1)))
-        raise ModelError(
-            f"the total reward of {problem.model.name} is unbounded below: every first action "
-            f"risks losing for ever from one of {states}; give a horizon or a discount"
-        )
+    The MDP solver's kernels take seconds to compile, so it is used only for total reward.
+    """
+    if dynamics.is_total:
+        return _action_values(dynamics, _total_state_values(problem, dynamics))
+    if not dynamics.finite:
+        return _action_values(dynamics, _discounted_state_values(problem, dynamics))
+    ceiling = extreme_values(dynamics, np.maximum)
+    future = dynamics.discount * np.append(ceiling[1:], 0)
+    values = dynamics.reward.reshape(dynamics.layers, -1) + future[:, None]
+    values = values.reshape(dynamics.reward.shape)
+    _qmdp_passes(dynamics, np.empty(len(values)), values, 1, problem.clock.alarm())
     return values
 
 
@@ -83,77 +51,198 @@ def fast_informed_values(problem: Problem, dynamics: Dynamics, rough: bool = Fal
 
     `rough` stops sooner, for a caller that will go on to tighten the values.
     """
-    known = fully_observed_values(problem, dynamics)
+    qmdp = qmdp_values(problem, dynamics)
     if problem.clock.expired():
-        return known
-    certain, room = Rows.certain(np.arange(len(known))), room_for_outcomes(dynamics)
-    alarm = problem.clock.alarm()
-
-    def sweep(values: Floats) -> Floats:
-        before = values.copy()
-        _informed_sweep(dynamics, certain, values.reshape(known.shape), room, alarm)
-        return values - before
-
+        return qmdp
     accuracy = fine_accuracy(problem)
     if rough and problem.criterion.kind == "discounted":
-        best = np.sort(known.max(axis=1))
+        best = np.sort(qmdp.max(axis=1))
         spread = best[len(best) // 2] - best[len(best) // 10]
         accuracy = max(accuracy, 1e-3 * spread, 1e-2 * problem.accepted_gap(0, 0))
-    values = tightened(dynamics, sweep, known.ravel(), accuracy, problem.clock, 2000)
-    return values.reshape(known.shape)
+    work = qmdp.size * dynamics.moves_per_pair * dynamics.observations_per_move * dynamics.actions
+    passes = 1 if dynamics.finite else passes_per_sweep(work) - 2
+
+    def sweep(values: Floats) -> Floats:
+        return informed_sweep(dynamics, values.reshape(qmdp.shape), passes, problem.clock).ravel()
+
+    values = tighten(dynamics, sweep, qmdp.ravel(), accuracy, problem.clock, MOST_SWEEPS)
+    return values.reshape(qmdp.shape)
 
 
-def fine_accuracy(problem: Problem) -> float:
-    """An error too small to matter beside the tolerance."""
-    typical = problem.typical_reward
-    return max(min(1e-2 * problem.accepted_gap(0, 0), 1e-7 * typical), 1e-13 * typical)
-
-
-def tightened(
+def tighten(
     dynamics: Dynamics,
-    sweep: Callable[[Floats], Floats],
+    sweep: Sweep,
     upper: Floats,
     accuracy: float,
     clock: Clock,
-    most_steps: int,
+    most_sweeps: int,
 ) -> Floats:
-    """Upper bounds moved towards the fixed point of `sweep`, a relaxed Bellman update."""
-    if dynamics.following[-1] < 0:
+    """Move upper bounds towards the fixed point of `sweep`, a relaxed Bellman update."""
+    if dynamics.finite:
         values = upper.copy()
         sweep(values)
     elif dynamics.discount < 1:
-        patience = 1 - dynamics.discount
-        values, rise, _ = settle(sweep, upper, accuracy * patience, clock, most_steps)
-        values = values + rise / patience
+        leak = 1 - dynamics.discount
+        values, rise, _ = anderson_iteration(sweep, upper, accuracy * leak, clock, most_sweeps)
+        values = values + rise / leak
     elif not np.isfinite(upper).all():
         return upper
     else:
         # From above, a cycle that costs nothing would hold its value up for ever. From zero the
         # iterates bound what ever longer runs earn, so they bound the total once none rises.
-        values, rise, _ = settle(sweep, np.minimum(upper, 0), 0, clock, 10 * most_steps, False)
+        values, rise, _ = value_iteration(sweep, np.minimum(upper, 0), 0, clock, 10 * most_sweeps)
         if rise > 0:
-            values = settle(sweep, upper, 0, clock, most_steps, False).values
-    return np.minimum(upper, values)
+            values = value_iteration(sweep, upper, 0, clock, most_sweeps).values
+    return np.minimum(upper, values, out=values)
+
+
+def informed_sweep(dynamics: Dynamics, values: Floats, passes: int, clock: Clock) -> Floats:
+    """Apply the fast informed update to `values` in place, and return the last pass's changes."""
+    change, sums = np.zeros(values.shape), np.zeros((dynamics.observations, dynamics.actions))
+    possible = np.zeros(dynamics.observations, bool)
+    _informed_passes(dynamics, values, change, sums, possible, passes, clock.alarm())
+    return change
+
+
+def _discounted_state_values(problem: Problem, dynamics: Dynamics) -> Floats:
+    clock, leak = problem.clock, 1 - dynamics.discount
+    accuracy, action_values = leak * fine_accuracy(problem), np.empty(dynamics.reward.shape)
+    passes = passes_per_sweep(len(dynamics.transition.column))
+
+    def sweep(values: Floats) -> Floats:
+        _qmdp_passes(dynamics, values, action_values, passes - 1, clock.alarm())
+        before = values.copy()
+        _qmdp_passes(dynamics, values, action_values, 1, clock.alarm())
+        return values - before
+
+    # Extrapolation only misleads until news of the rewards has got around.
+    found = value_iteration(
+        sweep, np.zeros(dynamics.states), accuracy, clock, PLAIN_PASSES // passes
+    )
+    if found.residual > accuracy and not clock.expired():
+        found = anderson_iteration(sweep, found.values, accuracy, clock, MOST_SWEEPS)
+    return np.minimum(found.values + found.rise / leak, extreme_values(dynamics, np.maximum))
+
+
+def _total_state_values(problem: Problem, dynamics: Dynamics) -> Floats:
+    """The MDP solver also refuses, by name, totals that are unbounded with the state in view."""
+    bounds = solve_mdp(replace(problem, history=[], tolerance=fine_accuracy(problem))).bounds
+    assert isinstance(bounds, StateBounds)
+    _refuse_endless_loss(problem, dynamics)
+    return np.asarray(bounds.upper[0])
+
+
+def _action_values(dynamics: Dynamics, state_values: Floats) -> Floats:
+    moves = dynamics.transition
+    future = moves.sums(moves.weight * state_values[moves.column])
+    return dynamics.reward + dynamics.discount * future.reshape(dynamics.reward.shape)
+
+
+def _refuse_endless_loss(problem: Problem, dynamics: Dynamics) -> None:
+    risky = ~_can_stop(dynamics, problem.clock) & (problem.model.start > 0)[:, None]
+    if risky.any(axis=0).all() and not problem.clock.expired():
+        states = listing(problem.model.states[state] for state in np.flatnonzero(risky.any(axis=1)))
+        fault = "is unbounded below" + (" or has no limit" if dynamics.reward.max() > 0 else "")
+        raise ModelError(
+            f"the total reward of {problem.model.name} {fault}: with the state hidden, every first "
+            f"action risks losing for ever from one of {states}; give a horizon or a discount"
+        )
+
+
+def _can_stop(dynamics: Dynamics, clock: Clock) -> Flags:
+    """[state, action]: whether an agent that is told each state one step late can then make sure
+    that the rewards stop. An agent that is told nothing can do no better.
+
+    This is almost-sure reachability. Sets of pairs are coded as values for the informed update,
+    which without rewards gives -inf where some observation leaves no action that avoids -inf, and
+    otherwise a positive number where a positive one can be reached.
+    """
+
+    def signs(reward: Floats, values: Floats) -> Floats:
+        """The fixed point of the update, with each value kept only as -inf, 0 or 1."""
+        while not clock.expired():
+            updated = values.copy()
+            informed_sweep(dynamics._replace(reward=reward), updated, 1, clock)
+            updated[updated > 0] = 1
+            if np.array_equal(updated, values):
+                break
+            values = updated
+        return values
+
+    paid = np.where(dynamics.reward == 0, 0, -np.inf)
+    resting = signs(paid, paid) == 0  # from these pairs, every reward can be 0 for ever
+    doomed = np.zeros_like(resting)
+    while True:
+        reward = np.where(doomed, -np.inf, resting)
+        hopeless = signs(reward, reward) <= 0
+        if np.array_equal(hopeless, doomed) or clock.expired():
+            return ~doomed
+        doomed = hopeless
 
 
 @kernel(_nrt=False)
-def _informed_sweep(
-    dynamics: Dynamics, certain: Rows, values: Floats, outcomes: Outcomes, alarm: Alarm
+def _qmdp_passes(
+    dynamics: Dynamics, values: Floats, action_values: Floats, passes: int, alarm: Alarm
 ) -> None:
-    joint, actions = outcomes.joint, values.shape[1]
-    for place in range(len(values) - 1, -1, -1):
+    """Gauss-Seidel updates of `values` [place], last place first."""
+    moves, states = dynamics.transition, dynamics.states
+    for _ in range(passes):
+        for layer in range(dynamics.layers - 1, -1, -1):
+            next_layer = layer + dynamics.finite
+            for state in range(states - 1, -1, -1):
+                if has_rung(alarm):
+                    return
+                place, best = layer * states + state, -np.inf
+                for action in range(dynamics.actions):
+                    pair, future = layer * dynamics.stride + state * dynamics.actions + action, 0.0
+                    if next_layer < dynamics.layers:
+                        for move in range(moves.first[pair], moves.first[pair + 1]):
+                            next_place = next_layer * states + moves.column[move]
+                            future += moves.weight[move] * values[next_place]
+                    value = dynamics.reward[place, action] + dynamics.discount * future
+                    action_values[place, action], best = value, max(best, value)
+                values[place] = best
+
+
+@kernel(_nrt=False)
+def _informed_passes(
+    dynamics: Dynamics,
+    values: Floats,
+    change: Floats,
+    sums: Floats,
+    possible: Flags,
+    passes: int,
+    alarm: Alarm,
+) -> None:
+    """`sums` [observation, next action] and `possible` [observation] are zero between pairs."""
+    moves, signals = dynamics.transition, dynamics.emission
+    states, actions = dynamics.states, dynamics.actions
+    # The last layer of a horizon is exact as it is.
+    places = (dynamics.layers - dynamics.finite) * states
+    for turn in range(passes * places - 1, -1, -1):
         if has_rung(alarm):
-            break
+            return
+        place = turn % places
+        layer, state = place // states, place % states
+        table, ahead = layer * dynamics.stride, (layer + dynamics.finite) * states
         for action in range(actions):
-            value = split(dynamics, certain, place, action, outcomes)
-            for seen in range(dynamics.observations):
-                if joint.first[seen] == joint.first[seen + 1]:
-                    continue
-                best = -np.inf
-                for following in range(actions):
-                    total = 0.0
-                    for entry in range(joint.first[seen], joint.first[seen + 1]):
-                        total += joint.weight[entry] * values[joint.column[entry], following]
-                    best = max(best, total)
-                value += dynamics.discount * best
+            pair = table + state * actions + action
+            for move in range(moves.first[pair], moves.first[pair + 1]):
+                next_state = moves.column[move]
+                emitter, onward = table + action * states + next_state, values[ahead + next_state]
+                for signal in range(signals.first[emitter], signals.first[emitter + 1]):
+                    seen = signals.column[signal]
+                    chance = max(moves.weight[move] * signals.weight[signal], 1e-300)
+                    possible[seen] = True
+                    for next_action in range(actions):
+                        sums[seen, next_action] += chance * onward[next_action]
+            value = dynamics.reward[place, action]
+            for seen in range(len(possible)):
+                if possible[seen]:
+                    possible[seen], best = False, -np.inf
+                    for next_action in range(actions):
+                        best = max(best, sums[seen, next_action])
+                        sums[seen, next_action] = 0
+                    value += dynamics.discount * best
+            change[place, action] = value - values[place, action]
             values[place, action] = value

@@ -1,12 +1,12 @@
 """Methods that give quick bounds, and do not try to close the gap."""
 
 from beliefkit.framework.arrays import Floats
-from beliefkit.solvers.pomdp.answers import CRITERIA, answer
-from beliefkit.solvers.pomdp.controller import blind_controller
 from beliefkit.solvers.pomdp.dynamics import Dynamics, dynamics_of
-from beliefkit.solvers.pomdp.informed import fast_informed_values, fully_observed_values
-from beliefkit.solvers.pomdp.point_based.lower import LowerBound
-from beliefkit.solvers.pomdp.point_based.trials import rehearse
+from beliefkit.solvers.pomdp.informed import fast_informed_values, qmdp_values
+from beliefkit.solvers.pomdp.point_based.lower.bound import LowerBound
+from beliefkit.solvers.pomdp.point_based.lower.sampling import imitate_greedy_policy
+from beliefkit.solvers.pomdp.policy_graph import blind_graph
+from beliefkit.solvers.pomdp.solutions import CRITERIA, graph_solution
 from beliefkit.solvers.problem import APPROXIMATE, Problem
 from beliefkit.solvers.registry import solver
 from beliefkit.solvers.solution import Solution
@@ -16,15 +16,15 @@ from beliefkit.solvers.solution import Solution
 def blind(problem: Problem) -> Solution:
     """The best single action to repeat whatever is observed, below the QMDP bound."""
     dynamics = dynamics_of(problem)
-    upper = fully_observed_values(problem, dynamics)
-    return answer(problem, "blind", blind_controller(problem, dynamics), upper)
+    upper = qmdp_values(problem, dynamics)
+    return graph_solution(problem, "blind", blind_graph(problem, dynamics), upper)
 
 
 @solver("qmdp", "pomdp", CRITERIA, relative_tolerance=APPROXIMATE, converges=False)
 def qmdp(problem: Problem) -> Solution:
     """Act as if the state will be known from the next step on."""
     dynamics = dynamics_of(problem)
-    return _greedy(problem, "qmdp", dynamics, fully_observed_values(problem, dynamics))
+    return _greedy(problem, "qmdp", dynamics, qmdp_values(problem, dynamics))
 
 
 @solver("fast-informed", "pomdp", CRITERIA, relative_tolerance=APPROXIMATE, converges=False)
@@ -37,9 +37,9 @@ def fast_informed(problem: Problem) -> Solution:
 def _greedy(problem: Problem, method: str, dynamics: Dynamics, values: Floats) -> Solution:
     """Acting greedily on an upper bound promises nothing. So the policy is a graph, with a known
     value, that takes the greedy action at sampled beliefs wherever that beats acting blindly."""
-    blind = blind_controller(problem, dynamics)
-    if problem.clock.expired():
-        return answer(problem, method, blind, values)
-    lower = LowerBound(problem, dynamics, blind)
-    rehearse(problem, lower, values, rounds=10, greedy=True)
-    return answer(problem, method, lower.policy_graph(), values)
+    graph = blind_graph(problem, dynamics)
+    if not problem.clock.expired():
+        lower = LowerBound(problem, dynamics, graph)
+        imitate_greedy_policy(problem, lower, values)
+        graph = lower.incumbent.policy_graph()
+    return graph_solution(problem, method, graph, values)

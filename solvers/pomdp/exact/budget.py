@@ -5,10 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from beliefkit.solvers.clock import Clock
-from beliefkit.solvers.pomdp.answers import answer
-from beliefkit.solvers.pomdp.controller import blind_controller
 from beliefkit.solvers.pomdp.dynamics import dynamics_of
 from beliefkit.solvers.pomdp.informed import fast_informed_values
+from beliefkit.solvers.pomdp.policy_graph import blind_graph
+from beliefkit.solvers.pomdp.solutions import graph_solution
 from beliefkit.solvers.problem import Problem
 from beliefkit.solvers.solution import Solution
 
@@ -60,5 +60,5 @@ def within_limits(
         return solution
     dynamics = dynamics_of(problem)
     half = replace(problem, clock=problem.clock.share(problem.clock.remaining() / 2))
-    blind = blind_controller(half, dynamics)
-    return answer(problem, method, blind, fast_informed_values(problem, dynamics))
+    blind = blind_graph(half, dynamics)
+    return graph_solution(problem, method, blind, fast_informed_values(problem, dynamics))

@@ -13,7 +13,6 @@ from beliefkit.framework.arrays import Floats, starts
 from beliefkit.framework.policies.vectors import GraphPolicy
 from beliefkit.solvers.bounds import Envelope, EnvelopeBounds
 from beliefkit.solvers.pomdp.cells import whole_layers
-from beliefkit.solvers.pomdp.controller import Controller, blind_controller, evaluated
 from beliefkit.solvers.pomdp.dynamics import dynamics_of
 from beliefkit.solvers.pomdp.exact.backup import Layer, backup, finest_tolerance
 from beliefkit.solvers.pomdp.exact.budget import Budget
@@ -21,6 +20,7 @@ from beliefkit.solvers.pomdp.exact.escape import Escape, find_escape
 from beliefkit.solvers.pomdp.exact.matching import closest
 from beliefkit.solvers.pomdp.exact.pruning import excess, prune
 from beliefkit.solvers.pomdp.informed import fast_informed_values
+from beliefkit.solvers.pomdp.policy_graph import PolicyGraph, blind_graph, evaluate_graph
 from beliefkit.solvers.problem import Problem
 from beliefkit.solvers.solution import Solution
 
@@ -54,7 +54,7 @@ class Bracket:
         self.problem, self.budget, self.dynamics = problem, budget, dynamics_of(problem)
         brief = replace(problem, clock=budget.clock.share(budget.clock.remaining() / 2))
         self.ceiling = Ceiling(fast_informed_values(brief, self.dynamics).T.copy(), 0.0)
-        self.graph = blind_controller(replace(problem, clock=budget.clock), self.dynamics)
+        self.graph = blind_graph(replace(problem, clock=budget.clock), self.dynamics)
         self.closed = False  # whether the two meet at every belief
 
     def at_start(self, vectors: Floats, slack: float = 0.0) -> float:
@@ -72,14 +72,14 @@ class Bracket:
             gap = min(gap, problem.relative_tolerance * problem.typical_reward * steps)
         return max(gap, 16 * finest_tolerance(problem))
 
-    def graph_of(self, layer: Layer, old: Floats, witnesses: Floats, gap: float) -> Controller:
+    def graph_of(self, layer: Layer, old: Floats, witnesses: Floats, gap: float) -> PolicyGraph:
         heirs = closest(old, layer.vectors, witnesses, WITNESS_FOCUS, self.budget.clock.alarm())[0]
         cells, edges = np.zeros_like(layer.action), heirs[layer.successor]
-        graph = Controller(cells, layer.action, edges, layer.vectors)
+        graph = PolicyGraph(cells, layer.action, edges, layer.vectors)
         whole, clock = whole_layers(self.dynamics), self.budget.clock
-        return graph._replace(vectors=evaluated(self.dynamics, whole, graph, gap / 64, clock))
+        return graph._replace(vectors=evaluate_graph(self.dynamics, whole, graph, gap / 64, clock))
 
-    def offer(self, graph: Controller, ceiling: Ceiling, gap: float) -> None:
+    def offer(self, graph: PolicyGraph, ceiling: Ceiling, gap: float) -> None:
         """Keep whichever is better, or a graph and this ceiling if they meet at every belief."""
         met = next((g for g in (graph, self.graph) if self._meet(g, ceiling, gap)), None)
         self.closed, (best_lower, best_upper) = met is not None, self.bounds()
@@ -91,7 +91,7 @@ class Bracket:
             self.ceiling = ceiling
         self.problem.report(*self.bounds())
 
-    def _meet(self, graph: Controller, ceiling: Ceiling, gap: float) -> bool:
+    def _meet(self, graph: PolicyGraph, ceiling: Ceiling, gap: float) -> bool:
         room, rivals = gap - ceiling.slack, _finite(graph.vectors)
         near = self.at_start(*ceiling) - self.at_start(graph.vectors) <= gap
         if not (near and room > 0 and len(rivals)):

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from beliefkit.framework.arrays import Floats, Indices, Rows
 from beliefkit.framework.kernels import Alarm, has_rung, kernel, wide
-from beliefkit.solvers.pomdp.dynamics import Dynamics, Outcomes, split
+from beliefkit.solvers.pomdp.dynamics import Dynamics, Outcomes, propagate
 from beliefkit.solvers.pomdp.exact.budget import MOST_VALUES
 
 MOST_BELIEFS = 2**23
@@ -126,7 +126,7 @@ def expand(
     keep_last: np.bool_,
 ) -> float:
     """Find a node's children. Gives the reward, plus the value of last-stage children not kept."""
-    value, joint = split(dynamics, tree.beliefs, node, action, outcomes), outcomes.joint
+    value, joint = propagate(dynamics, tree.beliefs, node, action, outcomes), outcomes.joint
     for seen in range(len(child)):
         child[seen], chance[seen] = -1, 0.0
         for entry in range(joint.first[seen], joint.first[seen + 1]):

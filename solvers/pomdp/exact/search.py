@@ -7,15 +7,13 @@ import numpy as np
 from beliefkit.framework.arrays import Floats, Indices, owners, starts
 from beliefkit.framework.kernels import kernel, wide
 from beliefkit.solvers.clock import Clock
-from beliefkit.solvers.pomdp.answers import answer
 from beliefkit.solvers.pomdp.cells import whole_layers
-from beliefkit.solvers.pomdp.controller import Controller, evaluated
 from beliefkit.solvers.pomdp.dynamics import (
     Dynamics,
     Outcomes,
+    allocate_outcomes,
     belief_row,
     dynamics_of,
-    room_for_outcomes,
 )
 from beliefkit.solvers.pomdp.exact.budget import MOST_VALUES, Budget, within_limits
 from beliefkit.solvers.pomdp.exact.reachable import (
@@ -29,6 +27,8 @@ from beliefkit.solvers.pomdp.exact.reachable import (
     node_of,
 )
 from beliefkit.solvers.pomdp.informed import fast_informed_values
+from beliefkit.solvers.pomdp.policy_graph import PolicyGraph, evaluate_graph
+from beliefkit.solvers.pomdp.solutions import graph_solution
 from beliefkit.solvers.problem import Problem
 from beliefkit.solvers.registry import solver
 from beliefkit.solvers.solution import Solution
@@ -52,9 +52,9 @@ def search_within(problem: Problem, most_beliefs: int) -> Solution | None:
 
 def _search(problem: Problem, budget: Budget, most_beliefs: int = MOST_BELIEFS) -> Solution | None:
     model, dynamics, clock = problem.model, dynamics_of(problem), budget.clock
-    horizon, states = len(dynamics.following), dynamics.states
+    horizon, states = dynamics.layers, dynamics.states
     ceiling = fast_informed_values(replace(problem, clock=clock), dynamics)
-    tree, outcomes = new_tree(ceiling, states, most_beliefs), room_for_outcomes(dynamics)
+    tree, outcomes = new_tree(ceiling, states, most_beliefs), allocate_outcomes(dynamics)
     path = new_path(horizon, len(model.actions), dynamics.observations)
     start, depth = belief_row(model.start), 0
     while depth < horizon:
@@ -70,18 +70,20 @@ def _search(problem: Problem, budget: Budget, most_beliefs: int = MOST_BELIEFS) 
             return None
     if (graph := _policy_graph(dynamics, tree, outcomes, root, clock)) is None:
         return None
-    graph = graph._replace(vectors=evaluated(dynamics, whole_layers(dynamics), graph, 0.0, clock))
+    graph = graph._replace(
+        vectors=evaluate_graph(dynamics, whole_layers(dynamics), graph, 0.0, clock)
+    )
     if clock.expired():
         return None
-    return answer(problem, "search", graph, ceiling, upper=tree.value[root])
+    return graph_solution(problem, "search", graph, ceiling, upper=tree.value[root])
 
 
 def _policy_graph(
     dynamics: Dynamics, tree: Tree, outcomes: Outcomes, root: int, clock: Clock
-) -> Controller | None:
+) -> PolicyGraph | None:
     """The best plan, not yet evaluated. Beliefs with the same plan share a node."""
     nodes, layers, size = np.array([root], np.int32), [], 0
-    for _ in dynamics.following:
+    for _ in range(dynamics.layers):
         size += len(nodes) * (1 + dynamics.observations)
         if size > MOST_VALUES or clock.expired():
             return None
@@ -104,7 +106,7 @@ def _policy_graph(
     successor = plans[:, 1:] + first[owners(first) + 1, None]
     successor[first[-2] :] = -1
     vectors = np.zeros((len(plans), dynamics.states))
-    return Controller(owners(first), plans[:, 0].copy(), successor, vectors)
+    return PolicyGraph(owners(first), plans[:, 0].copy(), successor, vectors)
 
 
 @kernel(_nrt=False)

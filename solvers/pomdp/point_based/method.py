@@ -2,123 +2,130 @@
 
 import math
 from dataclasses import replace
-from itertools import count
 
 import numpy as np
 
 from beliefkit.framework.arrays import Floats, Rows
 from beliefkit.framework.criterion import Criterion
 from beliefkit.framework.kernels import in_parallel
-from beliefkit.solvers.pomdp.answers import CRITERIA, answer
-from beliefkit.solvers.pomdp.controller import blind_controller
-from beliefkit.solvers.pomdp.dynamics import Dynamics, dynamics_of, foresight
+from beliefkit.solvers.pomdp.dynamics import Dynamics, dynamics_of
 from beliefkit.solvers.pomdp.informed import fast_informed_values
-from beliefkit.solvers.pomdp.point_based.lower import LowerBound
-from beliefkit.solvers.pomdp.point_based.points import Points
-from beliefkit.solvers.pomdp.point_based.trials import MIXED_GUIDES, explore, rehearse
-from beliefkit.solvers.pomdp.point_based.upper import (
-    expand_corners,
-    expected_visits,
-    largest,
-    refine,
-    solve_relaxation,
+from beliefkit.solvers.pomdp.point_based.lower.bound import LowerBound
+from beliefkit.solvers.pomdp.point_based.lower.sampling import (
+    MIXED_RUNS,
+    BeliefSampler,
+    improve_along_runs,
 )
+from beliefkit.solvers.pomdp.point_based.upper.bound import UpperBound
+from beliefkit.solvers.pomdp.point_based.upper.refinement import expand_corners, largest, refine
+from beliefkit.solvers.pomdp.point_based.upper.solving import expected_visits, solve_relaxation
+from beliefkit.solvers.pomdp.policy_graph import blind_graph
+from beliefkit.solvers.pomdp.solutions import CRITERIA, graph_solution
 from beliefkit.solvers.problem import APPROXIMATE, Problem
 from beliefkit.solvers.registry import solver
 from beliefkit.solvers.solution import Solution
 
 MOST_IDLE_ROUNDS = 8
-SHORT_SIGHT = 100  # steps
 MOST_POINTS_A_ROUND = 4000
+WARM_START_HORIZON = 100  # steps
+FEW_ROUNDS = 4
 
 
 @solver("point-based", "pomdp", CRITERIA, relative_tolerance=APPROXIMATE)
 def point_based(problem: Problem) -> Solution:
     """Stops when the bounds meet, when time is up, or when rounds no longer change anything."""
     dynamics = dynamics_of(problem)
-    blind = blind_controller(problem, dynamics)
+    blind = blind_graph(problem, dynamics)
     informed = fast_informed_values(problem, dynamics, rough=True)
     if problem.clock.expired() or informed.max() == np.inf:
-        return answer(problem, "point-based", blind, informed)
+        return graph_solution(problem, "point-based", blind, informed)
     lower = LowerBound(problem, dynamics, blind)
-    if problem.criterion.kind == "discounted" and foresight(dynamics) > 2 * SHORT_SIGHT:
-        lower.take_over(_short_sighted(problem, dynamics), float(informed.max()))
-    search = _Search(dynamics, np.where(informed > -np.inf, informed, lower.endless), lower)
-    idle = 0
-    for number in count():
-        if _is_done(problem, lower.plan.value, search.upper, number) or idle == MOST_IDLE_ROUNDS:
-            break
+    if not dynamics.finite and dynamics.effective_horizon > 2 * WARM_START_HORIZON:
+        lower.take_over(_warm_start(problem, dynamics), float(informed.max()))
+    search = _Search(lower, np.where(informed > -np.inf, informed, lower.endless_value))
+    upper, idle = search.upper, 0
+    while not _is_done(problem, search) and idle < MOST_IDLE_ROUNDS:
         before = search.progress()
-        search.round(number)
+        search.run_round()
         idle = idle + 1 if search.progress() == before else 0
-    points = search.points
-    others = np.arange(points.corners, points.corners + len(points), dtype=np.int32)
-    corner_values, values = np.split(points.values.items, [points.corners])
-    known = (points.beliefs(others), values)
-    return answer(problem, "point-based", lower.policy_graph(), corner_values, known, search.upper)
+    values = upper.points.values
+    points = upper.beliefs(upper.interior), values[upper.corners :]
+    graph = lower.incumbent.policy_graph()
+    return graph_solution(
+        problem, "point-based", graph, values[: upper.corners], points, upper.at_start
+    )
 
 
-def _short_sighted(problem: Problem, dynamics: Dynamics) -> LowerBound:
+def _warm_start(problem: Problem, dynamics: Dynamics) -> LowerBound:
     """A first policy, found under a stronger discount.
 
     With a discount very near 1, thousands of backups in a row only raise the general level. Until
     they have, the newest node is the best at every belief, and the graph will not close well.
     """
-    discount = 1 - 1 / SHORT_SIGHT
+    discount = 1 - 1 / WARM_START_HORIZON
     problem = replace(problem, criterion=Criterion(None, discount), tolerance=None, history=[])
     dynamics = dynamics._replace(discount=discount)
-    lower = LowerBound(problem, dynamics, blind_controller(problem, dynamics))
-    rehearse(problem, lower, fast_informed_values(problem, dynamics, rough=True), rounds=4)
+    lower = LowerBound(problem, dynamics, blind_graph(problem, dynamics))
+    informed = fast_informed_values(problem, dynamics, rough=True)
+    improve_along_runs(problem, lower, informed, FEW_ROUNDS)
     return lower
 
 
-def _is_done(problem: Problem, lower: float, upper: float, rounds: int) -> bool:
+def _is_done(problem: Problem, search: "_Search") -> bool:
     """A value too near 0 for a relative tolerance still gets a few rounds to show its size."""
+    lower, upper = search.lower.incumbent.value, search.upper.at_start
     if not problem.report(lower, upper):
         return False
-    vague = upper - lower > problem.relative_tolerance * max(abs(lower), abs(upper))
-    return not vague or rounds >= 4 or problem.tolerance is not None or problem.clock.expired()
+    if problem.tolerance is not None or problem.clock.expired() or search.rounds >= FEW_ROUNDS:
+        return True
+    return upper - lower <= problem.relative_tolerance * max(abs(lower), abs(upper))
 
 
 class _Search:
     """Rounds are sized by counts and never by the clock, so a run can be repeated exactly."""
 
-    def __init__(self, dynamics: Dynamics, informed: Floats, lower: LowerBound) -> None:
-        self.dynamics, self.informed, self.lower = dynamics, informed, lower
-        self.points = Points(dynamics, lower.cells, lower.start, informed, lower.clock)
-        expand_corners(self.points, lower.shelf)
-        self.random = np.random.default_rng(0)
-        self.spread = float(np.ptp(informed))
-
-    @property
-    def upper(self) -> float:
-        return float(self.points.values.items[self.points.root].max())
+    def __init__(self, lower: LowerBound, informed: Floats) -> None:
+        self.dynamics, self.lower, self.rounds = lower.dynamics, lower, 0
+        self.upper = UpperBound(self.dynamics, lower.cells, lower.start, informed, lower.clock)
+        expand_corners(self.upper, lower.alphas)
+        self.sampler = BeliefSampler(lower, informed, MIXED_RUNS)
+        self.value_spread = float(np.ptp(informed))
 
     def progress(self) -> tuple[float, ...]:
-        return self.lower.plan.value, self.upper, len(self.points.chance.items), self.lower.made
+        lower, upper = self.lower, self.upper
+        return lower.incumbent.value, lower.nodes_made, upper.at_start, len(upper.branches)
 
-    def round(self, number: int) -> None:
+    def run_round(self) -> None:
         """Each side works from what the other knew before the round, so they can run at once."""
-        points, lower, upper = self.points, self.lower, self.upper
-        budget = 8 + len(self.dynamics.following) + 2 * number + len(points) // 16
-        budget = min(budget, MOST_POINTS_A_ROUND, lower.most_beliefs)
-        shelf, gap = lower.shelf, lower.gap_to(upper)
-        negligible = 0.05 * gap / max(self.spread, gap) / math.sqrt(foresight(self.dynamics))
-        negligible = max(min(negligible, 1e-3), 1e-30)
-        visits = expected_visits(points)
-        often = visits.reshape(-1, points.actions).sum(axis=1)
-        frequent = largest(often, min(4 * budget, lower.most_beliefs))[::-1]
-        beliefs, promise = points.beliefs(frequent), points.values.items[frequent]
+        lower, upper = self.lower, self.upper
+        alphas, ceiling, budget = lower.alphas, upper.at_start, self._budget()
+        gap = lower.gap_to(ceiling)
+        negligible = self._negligible_chance(gap)
+        visits = expected_visits(upper)
+        point_visits = visits.reshape(-1, upper.actions).sum(axis=1)
+        busiest = largest(point_visits, min(4 * budget, lower.most_beliefs))[::-1]
+        busy_beliefs, busy_bounds = upper.beliefs(busiest), upper.points.values[busiest]
 
-        def raise_lower() -> None:
-            guides = np.roll(MIXED_GUIDES, -number, axis=0)
-            met = explore(lower, self.informed, guides, 4 * budget, gap, negligible, self.random)
-            hopes = met.matrix(points.corners) @ self.informed
-            lower.improve(Rows.stacked([met, beliefs]), np.vstack([hopes, promise]), upper)
+        def improve_lower() -> None:
+            beliefs, bounds = self.sampler.sample(4 * budget, gap, 0.1 * negligible)
+            beliefs = Rows.stacked([beliefs, busy_beliefs])
+            lower.improve(beliefs, np.concatenate([bounds, busy_bounds]), ceiling)
 
-        def lower_upper() -> None:
-            refine(points, shelf, visits, budget, negligible)
-            solve_relaxation(points, 0.01 * gap)
+        def improve_upper() -> None:
+            refine(upper, alphas, visits, budget, negligible)
+            solve_relaxation(upper, 0.01 * gap)
 
         if not lower.clock.expired():
-            in_parallel(lambda side: side(), [raise_lower, lower_upper])
+            in_parallel(lambda improve: improve(), [improve_lower, improve_upper])
+        self.rounds += 1
+
+    def _budget(self) -> int:
+        """The number of new points to aim for, which grows geometrically in the end."""
+        wanted = 8 + self.dynamics.layers + 2 * self.rounds + len(self.upper.interior) // 16
+        return min(wanted, MOST_POINTS_A_ROUND, self.lower.most_beliefs)
+
+    def _negligible_chance(self, gap: float) -> float:
+        """A chance so small that ignoring it at every step costs little of the gap."""
+        steps = self.dynamics.effective_horizon
+        chance = 0.05 * gap / max(self.value_spread, gap) / math.sqrt(steps)
+        return max(min(chance, 1e-3), 1e-30)

@@ -5,8 +5,8 @@ from scipy.optimize import linprog
 from beliefkit.framework.arrays import Rows
 from beliefkit.solvers.clock import Clock
 from beliefkit.solvers.pomdp.cells import Cells
-from beliefkit.solvers.pomdp.point_based.interpolation import interpolate
-from beliefkit.solvers.pomdp.point_based.packing import catalogue
+from beliefkit.solvers.pomdp.point_based.upper.interpolation import Queries, interpolate
+from beliefkit.solvers.pomdp.point_based.upper.packing import columns_of
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -20,15 +20,14 @@ def test_mixtures_are_exact_and_as_cheap_as_highs_finds(seed):
     values = (points**2).sum(axis=1, keepdims=True)
 
     slots = np.arange(states, dtype=np.int32)
-    cells = Cells(0 * slots, slots, Rows.of(np.full((1, states), 1 / states)), states)
+    cells = Cells(0 * slots, slots, Rows.of(np.full((1, states), 1 / states)), 1, states)
     numbers = np.arange(states, len(points), dtype=np.int32)
-    known = catalogue(cells, Rows.of(points[states:]), numbers, values)
-    row, using = np.zeros(1, np.int32), np.zeros((1, 1), np.int32)
-    found = interpolate(
-        cells, known, values, Rows.of(belief[None]), row, using, np.zeros(1), 1e-9, Clock().alarm()
-    )
+    columns = columns_of(cells, Rows.of(points[states:]), numbers, values)
+    query = Queries(np.zeros(1, np.int32), np.zeros((1, 1), np.int32), np.zeros(1), 1e-9)
+    mixtures = Rows.of(belief[None])
+    found, better = interpolate(cells, columns, values, mixtures, query, Clock().alarm())
 
-    shares = found.matrix(len(points)).toarray()[~using[0, 0]]
+    shares = found.matrix(len(points)).toarray()[better[0, 0]]
     assert (shares >= 0).all()
     assert shares @ points == pytest.approx(belief, abs=1e-13)
     best = linprog(values[:, 0], A_eq=points.T, b_eq=belief).fun

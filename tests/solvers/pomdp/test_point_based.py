@@ -13,7 +13,9 @@ from beliefkit.framework.criterion import Criterion
 from beliefkit.models import RockSample, Screening, Tiger
 from beliefkit.solvers.pomdp import cells
 from beliefkit.solvers.pomdp.dynamics import dynamics_of
-from beliefkit.solvers.pomdp.point_based import lower, points
+from beliefkit.solvers.pomdp.point_based.lower import bound as lower
+from beliefkit.solvers.pomdp.point_based.lower import incumbent
+from beliefkit.solvers.pomdp.point_based.upper import bound as upper
 from beliefkit.solvers.solve import prepare
 
 TIGER = 19.371368349  # pomdp-solve's value at horizon 400, which is within 1e-7 of the limit
@@ -176,7 +178,7 @@ def test_a_saved_solution_gives_the_same_bounds(tmp_path):
 
 
 def test_any_number_of_threads_gives_the_same_answer(monkeypatch):
-    monkeypatch.setattr(points, "BRANCHES_PER_THREAD", 5)
+    monkeypatch.setattr(upper, "QUERIES_PER_THREAD", 5)
     answers = []
     for threads in (1, 3):
         with mock.patch.object(numba.config, "NUMBA_NUM_THREADS", threads):
@@ -188,9 +190,9 @@ def test_any_number_of_threads_gives_the_same_answer(monkeypatch):
 def test_bounds_only_tighten_and_survive_full_memory(monkeypatch):
     model = random_pomdp(3, discount=0.9)
     roomy = solve(model)
-    monkeypatch.setattr(points, "MOST_BYTES", 30_000)
+    monkeypatch.setattr(upper, "MOST_BYTES", 30_000)
     monkeypatch.setattr(lower, "MOST_BYTES", 6_000)
-    monkeypatch.setattr(lower, "MOST_POLICY_BYTES", 4_000)
+    monkeypatch.setattr(incumbent, "MOST_POLICY_BYTES", 4_000)
     cramped = after_rounds(model, 12)
     assert cramped.lower <= roomy.upper and roomy.lower <= cramped.upper
     assert (np.diff(cramped.history[:, 1]) >= -1e-12).all()
@@ -265,6 +267,19 @@ def test_unbounded_totals_are_refused_by_name():
     )
     with pytest.raises(bk.ModelError, match=r"unbounded below.*'left', 'right'"):
         solve(model)
+
+
+@pytest.mark.parametrize("method", ["auto", "exact", "point-based", "qmdp", "blind"])
+def test_a_total_that_is_unbounded_only_because_the_state_is_hidden_is_refused(method):
+    """Guess a coin that is tossed at each step. A wrong guess costs, and the game never ends."""
+
+    def game(accuracy):
+        seen = [[accuracy, 1 - accuracy], [1 - accuracy, accuracy]]
+        return bk.TabularPOMDP(np.full((2, 2, 2), 0.5), np.eye(2) - 1, emission=[seen] * 2)
+
+    with pytest.raises(bk.ModelError, match=r"unbounded below: with the state hidden.* 0, 1"):
+        bk.solve(game(0.99), method=method)
+    assert bk.solve(game(1), method=method).upper == pytest.approx(-0.5)
 
 
 def test_too_many_stages_are_refused():

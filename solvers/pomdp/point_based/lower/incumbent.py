@@ -1,0 +1,82 @@
+"""The best policy found so far, and its form in a solution."""
+
+import numpy as np
+
+from beliefkit.framework.arrays import Floats, Indices, Rows
+from beliefkit.solvers.pomdp.cells import Cells
+from beliefkit.solvers.pomdp.dynamics import Dynamics, extreme_values
+from beliefkit.solvers.pomdp.policy_graph import PolicyGraph, reachable_nodes
+
+MOST_POLICY_BYTES = 400_000_000
+BYTES_PER_SECOND = (
+    50_000_000  # of the time limit, so that writing the policy out takes little of it
+)
+
+
+class Incumbent:
+    """A graph whose vectors are certain, and that is small enough to be written out in full."""
+
+    def __init__(
+        self, dynamics: Dynamics, cells: Cells, start: Rows, blind: PolicyGraph, seconds: float
+    ) -> None:
+        self.dynamics, self.cells, self.start, self.blind = dynamics, cells, start, blind
+        most_bytes = min(MOST_POLICY_BYTES, BYTES_PER_SECOND * (1 + seconds))
+        self.most_nodes = most_bytes / (8 * dynamics.states + 12 * dynamics.observations)
+        self.value = float((blind.vectors[: dynamics.actions, start.column] @ start.weight).max())
+        self.is_outgrown = False  # whether the last offer was better, but too large
+        self._graph, self._roots = blind, np.zeros(0, np.int32)
+        self._start_cell, self._start_slots = cells.of(start)[0], cells.slot[start.column]
+
+    def offer(self, graph: PolicyGraph, nodes: Indices) -> float:
+        """Keep these nodes if they are better at the start and fit. Returns their value there."""
+        here = nodes[graph.cell[nodes] == self._start_cell]
+        values = graph.vectors[here[:, None], self._start_slots] @ self.start.weight
+        value = float(values.max())
+        if value >= self.value:
+            if _fits(graph, nodes, self.most_nodes / 8):
+                self.value, self._graph, self._roots = value, graph, nodes
+            elif _fits(graph, best := here[[values.argmax()]], self.most_nodes):
+                self.value, self._graph, self._roots = value, graph, best
+        self.is_outgrown = value > self.value
+        return value
+
+    def policy_graph(self) -> PolicyGraph:
+        """The graph over whole layers, ordered by them.
+
+        The blind nodes are added, and take the edges that no state of a node's cell can follow.
+        """
+        graph, blind = self._graph, self.blind
+        if not len(self._roots):
+            return blind
+        nodes = reachable_nodes(graph, self._roots)
+        own_layer, own_action = graph.cell[nodes] // self.cells.blocks, graph.action[nodes]
+        layer = np.append(own_layer, blind.cell)
+        order = layer.argsort(kind="stable")
+        own_rows, blind_rows = np.split(order.argsort(kind="stable").astype(np.int32), [len(nodes)])
+
+        renumbered = np.full(len(graph.cell) + 1, -1, np.int32)
+        renumbered[nodes] = own_rows
+        own_edges = renumbered[graph.successor[nodes]]
+        blind_edges = np.where(blind.successor < 0, -1, blind_rows[blind.successor])
+        alike = own_layer * self.dynamics.actions + own_action
+        successor = np.vstack([np.where(own_edges < 0, blind_edges[alike], own_edges), blind_edges])
+
+        vectors = np.empty((len(layer), self.dynamics.states))
+        vectors[blind_rows] = blind.vectors
+        self._write_vectors(nodes, vectors, own_rows)
+        action = np.append(own_action, blind.action)
+        return PolicyGraph(layer[order], action[order], successor[order], vectors)
+
+    def _write_vectors(self, nodes: Indices, vectors: Floats, rows: Indices) -> None:
+        """Outside its cell, a node is credited with the least that any policy earns."""
+        graph, uniform = self._graph, self.cells.uniform
+        layer, block = np.divmod(graph.cell[nodes], self.cells.blocks)
+        vectors[rows] = extreme_values(self.dynamics, np.minimum)[layer, None]
+        for own in np.unique(block).tolist():
+            states = uniform.column[uniform.first[own] : uniform.first[own + 1]]
+            inside = block == own
+            vectors[rows[inside, None], states] = graph.vectors[nodes[inside], : len(states)]
+
+
+def _fits(graph: PolicyGraph, roots: Indices, most_nodes: float) -> bool:
+    return len(graph.cell) <= most_nodes or len(reachable_nodes(graph, roots)) <= most_nodes

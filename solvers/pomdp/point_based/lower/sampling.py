@@ -1,0 +1,206 @@
+"""Beliefs to back up, sampled along simulated runs from the start."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from beliefkit.framework.arrays import Floats, Indices, Rows
+from beliefkit.framework.kernels import Alarm, has_rung, inner_kernel, kernel, wide
+from beliefkit.framework.sampling import draw
+from beliefkit.solvers.pomdp.dynamics import Dynamics, Outcomes, allocate_outcomes, propagate
+from beliefkit.solvers.pomdp.point_based.lower.backups import AlphaVectors, best_node
+from beliefkit.solvers.pomdp.point_based.lower.bound import LowerBound
+from beliefkit.solvers.problem import Problem
+
+# The guides that can pick the action at a step.
+POLICY = 0  # the lower bound's best node
+GREEDY = 1  # the informed bound at the belief
+LOOKAHEAD = 2  # the informed bound one step ahead, which sees the use of gathering information
+ORACLE = 3  # the informed bound at the true state, as in forward search value iteration
+RANDOM = 4
+
+# [kind of run, guide]: the chance of each guide at a step. Runs take the kinds in turn.
+GREEDY_RUNS = Rows.certain([GREEDY])
+MIXED_RUNS = Rows.of(
+    np.array(
+        [
+            [0.0, 0.0, 1.0, 0.0, 0.0],
+            [0.0, 0.0, 0.0, 1.0, 0.0],
+            [0.5, 0.0, 0.25, 0.25, 0.0],
+            [0.9, 0.0, 0.0, 0.05, 0.05],
+        ]
+    )
+)
+
+LONGEST_WHOLE_RUN = 300  # steps, unless there is a horizon
+NEGLIGIBLE_GAP = 0.05  # a run ends once at most this part of the start's gap lies beyond it
+BELIEFS_A_ROUND = 100
+MOST_GREEDY_ROUNDS = 10
+
+
+class _Runs(NamedTuple):
+    guides: Rows  # [kind of run, guide]
+    first_kind: int
+    longest: int  # steps
+    least_gap: float  # discounted, at which a run goes on
+    least_chance: float  # beside the largest, that a belief keeps
+    uniforms: Floats  # [step, (start, guide, action, next state, observation)]
+
+
+class BeliefSampler:
+    """`informed` [place, action] is an upper bound, which guides the runs."""
+
+    def __init__(self, lower: LowerBound, informed: Floats, guides: Rows) -> None:
+        self.lower, self.informed, self.guides = lower, informed, guides
+        self._random, self._calls = np.random.default_rng(0), 0
+
+    def sample(self, count: int, gap: float, negligible: float) -> tuple[Rows, Floats]:
+        """The beliefs of two whole runs and `count` more, last first, as they are best backed up;
+        and the informed bound [belief, action]. Chances below `negligible` are dropped."""
+        lower, dynamics = self.lower, self.lower.dynamics
+        ahead = int(dynamics.effective_horizon)
+        whole_run = ahead if dynamics.finite else min(ahead, LONGEST_WHOLE_RUN)
+        steps = min(count + 2 * whole_run, lower.most_beliefs)
+        runs = _Runs(
+            self.guides,
+            first_kind=self._calls,
+            longest=max(ahead, steps // 4),
+            least_gap=NEGLIGIBLE_GAP * gap,
+            least_chance=negligible,
+            uniforms=self._random.random((steps, 5)),
+        )
+        self._calls += 1
+        room = steps * lower.cells.width
+        met = Rows(np.zeros(steps + 1, np.int32), np.empty(room, np.int32), np.empty(room))
+        bounds = np.empty((steps + 1, dynamics.actions))
+        done = _simulate(
+            dynamics, lower.start, lower.alphas, lower.graph.action, self.informed, runs, met,
+            bounds, allocate_outcomes(dynamics), np.empty(len(lower.alphas.node)),
+            lower.clock.alarm(),
+        )  # fmt: skip
+        backwards = np.arange(done - 1, -1, -1)
+        return met.take(backwards), bounds[backwards]
+
+
+def improve_along_runs(problem: Problem, lower: LowerBound, informed: Floats, rounds: int) -> None:
+    """Raise the lower bound with no help from belief points."""
+    sampler, upper = BeliefSampler(lower, informed, MIXED_RUNS), _at_start(lower, informed)
+    for _ in range(rounds):
+        if problem.report(lower.incumbent.value, upper):
+            return
+        lower.improve(*sampler.sample(BELIEFS_A_ROUND, lower.gap_to(upper), 1e-13), upper)
+
+
+def imitate_greedy_policy(problem: Problem, lower: LowerBound, informed: Floats) -> None:
+    """Raise the lower bound by the action that is best by `informed` alone, until gains fade."""
+    sampler, upper = BeliefSampler(lower, informed, GREEDY_RUNS), _at_start(lower, informed)
+    for number in range(MOST_GREEDY_ROUNDS):
+        if problem.report(before := lower.incumbent.value, upper):
+            return
+        beliefs, bounds = sampler.sample(BELIEFS_A_ROUND, lower.gap_to(upper), 1e-13)
+        bounds[np.arange(bounds.shape[1]) != bounds.argmax(axis=1)[:, None]] = -np.inf
+        lower.improve(beliefs, bounds, upper)
+        after = lower.incumbent.value
+        if number > 0 and after - before < 1e-3 * (upper - after):
+            return
+
+
+def _at_start(lower: LowerBound, informed: Floats) -> float:
+    return float((lower.start.weight @ informed[lower.start.column]).max())
+
+
+@kernel(_nrt=False)
+def _simulate(
+    dynamics: Dynamics,
+    start: Rows,
+    alphas: AlphaVectors,
+    node_action: Indices,
+    informed: Floats,
+    runs: _Runs,
+    met: Rows,
+    bounds: Floats,
+    outcomes: Outcomes,
+    sums: Floats,
+    alarm: Alarm,
+) -> int:
+    """Fill a row of `met` and `bounds` for each step, and return how many there was time for."""
+    joint, states, actions = outcomes.joint, dynamics.states, dynamics.actions
+    state, seen, depth, kind, weight = wide(0), wide(0), 0, runs.first_kind, 1.0
+    for step in range(len(runs.uniforms)):
+        uniform = runs.uniforms[step]
+        if depth == 0:
+            seen, weight = 0, 1.0
+            state = _draw_column(start, seen, uniform[0])
+        _copy_belief(joint if depth else start, seen, runs.least_chance, met, step)
+        if has_rung(alarm):
+            return step
+        layer = depth * dynamics.finite
+        node, lower = best_node(alphas, met, step, sums)
+        action, upper = _action_bounds(informed, met, step, bounds[step])
+        guide = _draw_column(runs.guides, kind % (len(runs.guides.first) - 1), uniform[1])
+        if guide == POLICY:
+            action = node_action[node]
+        elif guide == LOOKAHEAD:
+            highest = -np.inf
+            for other in range(actions):
+                value = propagate(dynamics, met, step, other, outcomes)
+                for signal in range(dynamics.observations):
+                    future = _action_bounds(informed, joint, signal, bounds[-1])[1]
+                    value += dynamics.discount * future
+                if value > highest:
+                    action, highest = other, value
+        elif guide == ORACLE:
+            known = informed[layer * states + state]
+            for other in range(actions):
+                if known[other] > known[action]:
+                    action = other
+        elif guide == RANDOM:
+            action = wide(uniform[2] * actions)
+        propagate(dynamics, met, step, action, outcomes)
+        table = layer * dynamics.stride
+        state = _draw_column(dynamics.transition, table + state * actions + action, uniform[3])
+        seen = _draw_column(dynamics.emission, table + action * states + state, uniform[4])
+        depth += 1
+        # Nothing follows the last stage, nor a state so unlikely that the belief had dropped it.
+        is_over = joint.first[seen] == joint.first[seen + 1]
+        if is_over or depth >= runs.longest or weight * (upper - lower) <= runs.least_gap:
+            depth, kind = 0, kind + 1
+        weight *= dynamics.discount
+    return len(runs.uniforms)
+
+
+@inner_kernel
+def _draw_column(rows: Rows, row: int, uniform: float) -> int:
+    return wide(rows.column[draw(rows, row, uniform)])
+
+
+@inner_kernel
+def _copy_belief(source: Rows, row: int, negligible: float, target: Rows, into: int) -> None:
+    """Copy a row, normalised, without the entries that are negligible beside its largest."""
+    entries = range(source.first[row], source.first[row + 1])
+    largest, total, end = 0.0, 0.0, wide(target.first[into])
+    for entry in entries:
+        largest = max(largest, source.weight[entry])
+    for entry in entries:
+        chance = source.weight[entry]
+        if chance >= negligible * largest:
+            target.column[end], target.weight[end] = source.column[entry], chance
+            total += chance
+            end += 1
+    for entry in range(target.first[into], end):
+        target.weight[entry] /= total
+    target.first[into + 1] = end
+
+
+@inner_kernel
+def _action_bounds(informed: Floats, beliefs: Rows, row: int, bounds: Floats) -> tuple[int, float]:
+    """Set `bounds` [action] to belief @ informed. Returns the best action and its bound."""
+    best, highest = 0, -np.inf
+    for action in range(len(bounds)):
+        value = 0.0
+        for entry in range(beliefs.first[row], beliefs.first[row + 1]):
+            value += beliefs.weight[entry] * informed[beliefs.column[entry], action]
+        bounds[action] = value
+        if value > highest:
+            best, highest = action, value
+    return best, highest

@@ -1,0 +1,1 @@
+"""The upper bound: a relaxed problem on belief points, refined where it gives most away."""

@@ -1,0 +1,241 @@
+"""The belief points of the upper bound, the branches between them, and how both grow."""
+
+import numpy as np
+
+from beliefkit.framework.arrays import Flags, Floats, Indices, Rows, owners, starts
+from beliefkit.framework.kernels import in_parallel, thread_count
+from beliefkit.solvers.clock import Clock
+from beliefkit.solvers.pomdp.cells import Cells
+from beliefkit.solvers.pomdp.dynamics import BATCH_ENTRIES, Dynamics, successors
+from beliefkit.solvers.pomdp.point_based.growing import GrowingRows, Records
+from beliefkit.solvers.pomdp.point_based.lower.backups import AlphaVectors, best_nodes
+from beliefkit.solvers.pomdp.point_based.upper.interpolation import Queries, interpolate
+from beliefkit.solvers.pomdp.point_based.upper.packing import Columns, columns_of
+from beliefkit.solvers.pomdp.point_based.upper.relaxation import (
+    Relaxation,
+    mixture_values,
+    update_pairs,
+)
+
+MOST_BYTES = 300_000_000
+QUERIES_PER_THREAD = 200
+INTERPOLATION_LOSS = 0.2  # the part of the gap that mixtures may give away over a whole run
+
+
+class Points(Records):
+    belief: Indices  # [point] -> mixture
+    lower: Floats  # [point]: an estimate of the optimum, which only guides the search
+    values: Floats  # [point, action]
+    reward: Floats  # [point, action]
+    span: Indices  # [point, action, (first branch, end)]; -1 until expanded
+    mixture: Indices  # [point, action]: the bound until then
+
+
+class Branches(Records):
+    belief: Indices  # [branch] -> mixture
+    lower: Floats  # [branch]
+    parent: Indices  # [branch] -> pair
+    chance: Floats  # [branch], discounted
+    choice: Indices  # [branch]
+    mixture: Indices  # [branch, next action]
+
+
+class UpperBound:
+    """The growing arrays of a `Relaxation`. Its values are true upper bounds at all times.
+
+    A belief is also a mixture, of corners, so one set of rows holds both.
+    """
+
+    def __init__(
+        self, dynamics: Dynamics, cells: Cells, start: Rows, informed: Floats, clock: Clock
+    ) -> None:
+        self.dynamics, self.cells, self.clock = dynamics, cells, clock
+        self.corners, self.actions = len(informed), dynamics.actions
+        corners = np.arange(self.corners, dtype=np.int32)
+        self._mixtures, self._compact_size = GrowingRows(Rows.certain(corners)), self.corners
+        self.points = Points(
+            belief=corners.copy(),
+            lower=informed.max(axis=1),
+            values=informed.copy(),
+            reward=np.zeros(informed.shape),
+            span=np.full((*informed.shape, 2), -1, np.int32),
+            mixture=self._for_each_action(corners),
+        )
+        self.branches = Branches(
+            belief=np.zeros(0, np.int32),
+            lower=np.zeros(0),
+            parent=np.zeros(0, np.int32),
+            chance=np.zeros(0),
+            choice=np.zeros(0, np.int32),
+            mixture=np.zeros((0, self.actions), np.int32),
+        )
+        row = self._mixtures.append(start)
+        self.root = self._add_points(row, self._for_each_action(row), np.zeros(1))  # [1]
+
+    @property
+    def mixtures(self) -> Rows:
+        return self._mixtures.rows
+
+    @property
+    def at_start(self) -> float:
+        return float(self.points.values[self.root].max())
+
+    @property
+    def interior(self) -> Indices:
+        """The points other than corners."""
+        return np.arange(self.corners, len(self.points), dtype=np.int32)
+
+    @property
+    def bytes(self) -> int:
+        """About how much memory has been added to that of the corners."""
+        entries = 12 * (len(self.mixtures.column) - self.corners)
+        branches = (32 + 12 * self.actions) * len(self.branches)
+        points = (4 * self.cells.width + 48 * self.actions) * (len(self.points) - self.corners)
+        return entries + branches + points
+
+    @property
+    def can_grow(self) -> bool:
+        return self.bytes <= MOST_BYTES and not self.clock.expired()
+
+    def relaxation(self) -> Relaxation:
+        points, branches = self.points, self.branches
+        return Relaxation(
+            values=points.values,
+            reward=points.reward.reshape(-1),
+            span=points.span.reshape(-1, 2),
+            pair_mixture=points.mixture.reshape(-1),
+            chance=branches.chance,
+            branch_mixture=branches.mixture,
+            choice=branches.choice,
+            mixtures=self.mixtures,
+        )
+
+    def is_expanded(self, pairs: Indices) -> Flags:
+        return self.points.span.reshape(-1, 2)[pairs, 0] >= 0
+
+    def cell_of(self, points: Indices) -> Indices:
+        mixtures = self.mixtures
+        return self.cells.cell[mixtures.column[mixtures.first[self.points.belief[points]]]]
+
+    def beliefs(self, points: Indices) -> Rows:
+        return self.mixtures.take(self.points.belief[points])
+
+    def columns(self) -> Columns:
+        """The present points, as the linear programme needs them."""
+        points = self.interior
+        points = points[self.cell_of(points).argsort(kind="stable")]
+        return columns_of(self.cells, self.beliefs(points), points, self._costs())
+
+    def estimate_lower(self, alphas: AlphaVectors, table: Points | Branches, rows: Indices) -> None:
+        table.lower[rows] = best_nodes(alphas, self.mixtures, table.belief[rows], self.clock)[1]
+
+    def interpolate(self, columns: Columns, table: Points | Branches, rows: Indices) -> None:
+        """Look for better mixtures for these points or branches."""
+        precision = INTERPOLATION_LOSS / max(self.dynamics.effective_horizon, 10)
+        costs, alarm = self._costs(), self.clock.alarm()
+
+        def improve(part: Indices) -> tuple[Rows, Indices]:
+            queries = Queries(table.belief[part], table.mixture[part], table.lower[part], precision)
+            return interpolate(self.cells, columns, costs, self.mixtures, queries, alarm)
+
+        size = 1 + BATCH_ENTRIES // (self.cells.width * self.actions)
+        for begin in range(0, len(rows), size):
+            if self.clock.expired() or self.bytes > 1.5 * MOST_BYTES:
+                return
+            batch = rows[begin : begin + size]
+            threads = min(len(batch) // QUERIES_PER_THREAD + 1, thread_count())
+            parts = [batch[i::threads] for i in range(threads)]
+            for part, (found, better) in zip(parts, in_parallel(improve, parts), strict=True):
+                if len(found.column):
+                    added = self._mixtures.append(found)
+                    table.mixture[part] = np.where(better < 0, table.mixture[part], added[better])
+
+    def expand(self, columns: Columns, alphas: AlphaVectors, pairs: Indices) -> Indices:
+        """Give these pairs their branches, as far as time and memory allow, and return those."""
+        dynamics, points, before = self.dynamics, self.points, len(self.branches)
+        point, action = np.divmod(pairs, self.actions)
+        for part, found in successors(dynamics, self.mixtures, points.belief[point], action):
+            if not self.can_grow:
+                break
+            batch, first = pairs[part], found.first + len(self.branches)
+            beliefs = self._mixtures.append(found.beliefs)
+            new = self.branches.append(
+                len(beliefs),
+                belief=beliefs,
+                parent=batch[owners(first)],
+                chance=dynamics.discount * found.chance,
+                mixture=beliefs[:, None],
+            )
+            self.estimate_lower(alphas, self.branches, new)
+            self.interpolate(columns, self.branches, new)
+            relaxed = self.relaxation()
+            relaxed.reward[batch] = found.reward
+            relaxed.span[batch, 0], relaxed.span[batch, 1] = first[:-1], first[1:]
+            values = relaxed.values.reshape(-1)
+            known = values[batch]
+            update_pairs(relaxed, batch, 1, True, np.empty(len(batch)), self.clock.alarm())
+            values[batch] = np.minimum(known, values[batch])
+        return np.arange(before, len(self.branches), dtype=np.int32)
+
+    def add_points(self, columns: Columns, branches: Indices, negligible: float) -> Indices:
+        """Make points of these branches' beliefs, and return those.
+
+        A point serves only beliefs that hold every place that it holds, so entries that are
+        `negligible` beside the largest are left to the corners.
+        """
+        table = self.branches
+        beliefs = self.mixtures.take(table.belief[branches])
+        largest = np.maximum.reduceat(beliefs.weight, beliefs.first[:-1])
+        kept = beliefs.weight >= negligible * largest.repeat(beliefs.sizes())
+        heads = beliefs.keep(kept)
+        mass = np.add.reduceat(heads.weight, heads.first[:-1])
+        heads.weight[:] /= mass.repeat(heads.sizes())
+        rows, is_cut = self._mixtures.append(heads), heads.sizes() < beliefs.sizes()
+        mixture = np.where(is_cut[:, None], rows[:, None], table.mixture[branches])
+        new = self._add_points(rows, mixture, table.lower[branches])
+        if is_cut.any():
+            self.interpolate(columns, self.points, new[is_cut])
+            self._evaluate_mixtures(new[is_cut])
+        # Each branch is now its point, in the place of its first kept entry, and the dropped ones.
+        lead, linked = kept.nonzero()[0][heads.first[:-1]], ~kept
+        beliefs.column[lead], beliefs.weight[lead], linked[lead] = new, mass, True
+        table.mixture[branches] = self._mixtures.append(beliefs.keep(linked))[:, None]
+        return new
+
+    def compact(self) -> None:
+        """Let go of mixtures that have been bettered, once there are many."""
+        rows, points, branches = self.mixtures, self.points, self.branches
+        if len(rows.column) < 1.3 * self._compact_size + 1e6:
+            return
+        holders = (points.belief, points.mixture, branches.belief, branches.mixture)
+        needed = np.zeros(len(rows.first) - 1, bool)
+        for holder in holders:
+            needed[holder] = True
+        renumbered = starts(needed)
+        for holder in holders:
+            holder[:] = renumbered[holder]
+        entries = needed.repeat(rows.sizes())
+        kept = Rows(starts(rows.sizes()[needed]), rows.column[entries], rows.weight[entries])
+        self._mixtures, self._compact_size = GrowingRows(kept), len(kept.column)
+
+    def _costs(self) -> Floats:
+        """What mixtures minimise. With neither discount nor horizon, waiting to be told the state
+        costs nothing, so a point looks no better than its corners until a cycle has closed through
+        it. A little of the lower bound breaks that tie."""
+        if not self.dynamics.is_total:
+            return self.points.values
+        return 0.9 * self.points.values + 0.1 * self.points.lower[:, None]
+
+    def _add_points(self, beliefs: Indices, mixture: Indices, lower: Floats) -> Indices:
+        new = self.points.append(
+            len(beliefs), belief=beliefs, lower=lower, span=-1, mixture=mixture
+        )
+        self._evaluate_mixtures(new)
+        return new
+
+    def _evaluate_mixtures(self, new: Indices) -> None:
+        points = self.points
+        points.values[new] = mixture_values(self.mixtures, points.mixture[new], points.values)
+
+    def _for_each_action(self, rows: Indices) -> Indices:
+        return rows[:, None].repeat(self.actions, axis=1)

@@ -1,0 +1,90 @@
+"""Bounding the value of a belief by mixtures of points, one for each action."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from beliefkit.framework.arrays import Floats, Indices, Rows
+from beliefkit.framework.kernels import Alarm, has_rung, kernel, wide
+from beliefkit.solvers.pomdp.cells import Cells
+from beliefkit.solvers.pomdp.dynamics import leading_rows
+from beliefkit.solvers.pomdp.point_based.upper.packing import (
+    Columns,
+    Tableau,
+    Target,
+    allocate_tableau,
+    load_target,
+    solve_packing,
+    write_mixture,
+)
+from beliefkit.solvers.pomdp.point_based.upper.relaxation import mixture_value, mixture_values
+
+
+class Queries(NamedTuple):
+    """Beliefs, and the mixtures that bound them so far. Both are rows of one `mixtures`."""
+
+    belief: Indices  # [query]
+    mixture: Indices  # [query, action]
+    lower: Floats  # [query]
+    precision: float  # the least gain to pursue, as a part of the gap above `lower`
+
+
+def interpolate(
+    cells: Cells, columns: Columns, values: Floats, mixtures: Rows, queries: Queries, alarm: Alarm
+) -> tuple[Rows, Indices]:
+    """Better mixtures, and which of them serves each [query, action]; -1 where none does."""
+    entries = int((mixtures.first[queries.belief + 1] - mixtures.first[queries.belief]).sum())
+    room = 2 * values.shape[1] * entries  # a point and a corner for each place, at the most
+    bounds = mixture_values(mixtures, queries.mixture, values)
+    found = Rows(np.zeros(bounds.size + 1, np.int32), np.empty(room, np.int32), np.empty(room))
+    better, tableau = np.full(bounds.shape, -1, np.int32), allocate_tableau(cells, columns)
+    count = _interpolate(
+        cells, columns, values, mixtures, queries, bounds, found, better, tableau, alarm
+    )
+    return leading_rows(found, count), better
+
+
+@kernel(_nrt=False)
+def _interpolate(
+    cells: Cells,
+    columns: Columns,
+    values: Floats,
+    mixtures: Rows,
+    queries: Queries,
+    bounds: Floats,
+    found: Rows,
+    better: Indices,
+    tableau: Tableau,
+    alarm: Alarm,
+) -> int:
+    """Only the highest bound counts, so actions are taken highest first until one stays on top."""
+    count = wide(0)
+    for i in range(len(bounds)):
+        begin, end = mixtures.first[queries.belief[i]], mixtures.first[queries.belief[i] + 1]
+        if end - begin == 1 or has_rung(alarm):
+            continue
+        cell = cells.cell[mixtures.column[begin]]
+        low, high = columns.first[cell], columns.first[cell + 1]
+        target = Target(mixtures.column[begin:end], mixtures.weight[begin:end], low, high - low)
+        load_target(cells.slot, columns, target, tableau)
+        bound, lower = bounds[i], queries.lower[i]
+        solved = lower  # the highest bound of an action that has had its own programme
+        while True:
+            action = wide(0)
+            for other in range(len(bound)):
+                if bound[other] > bound[action]:
+                    action = other
+            slack, row = queries.precision * (bound[action] - lower), queries.mixture[i, action]
+            if not (slack > 0 and bound[action] > solved + slack):
+                break
+            seeds = mixtures.column[mixtures.first[row] : mixtures.first[row + 1]]
+            solve_packing(columns, target, action, seeds, slack, tableau)
+            write_mixture(columns, target, tableau, found, count)
+            is_used = False
+            for other in range(len(bound)):
+                value = mixture_value(found, count, values, other)
+                if value < bound[other]:
+                    bound[other], better[i, other], is_used = value, count, True
+            count += is_used
+            solved, bound[action] = max(solved, bound[action]), -np.inf
+    return count

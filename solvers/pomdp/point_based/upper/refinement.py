@@ -1,0 +1,148 @@
+"""Choosing the next belief points.
+
+The gap at the start is a sum over branches: how often the relaxed problem's best policy takes the
+branch (its flow), times what its mixture gives away (its loss). The lower bound estimates the loss,
+and the branches with the largest product become the next points.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from beliefkit.framework.arrays import Floats, Indices, Rows, starts
+from beliefkit.solvers.pomdp.dynamics import with_every_action
+from beliefkit.solvers.pomdp.point_based.lower.backups import AlphaVectors
+from beliefkit.solvers.pomdp.point_based.upper.bound import UpperBound
+from beliefkit.solvers.pomdp.point_based.upper.packing import Columns
+from beliefkit.solvers.pomdp.point_based.upper.relaxation import mixture_values
+from beliefkit.solvers.pomdp.point_based.upper.solving import nearly_best_pairs
+
+DEEPEST_DIVE = 30
+CHEAP_WORK = 4e6  # multiplications
+USUAL_SWEEPS = 150  # over the whole of a short solve
+
+
+def expand_corners(bound: UpperBound, alphas: AlphaVectors) -> None:
+    """Expand every corner at once, if that is cheap.
+
+    Until it is expanded, a corner misses what the rest has learnt, and looks the better for it.
+    Waiting for visits to find them all would take a round for each step.
+    """
+    dynamics, places = bound.dynamics, bound.cells.uniform.column
+    entries = len(places) * bound.actions * dynamics.moves_per_pair * dynamics.observations_per_move
+    if entries * (1 if dynamics.finite else USUAL_SWEEPS) <= CHEAP_WORK:
+        corner, action = with_every_action(places, bound.actions)
+        bound.expand(bound.columns(), alphas, corner * bound.actions + action)
+
+
+def refine(
+    bound: UpperBound, alphas: AlphaVectors, visits: Floats, budget: int, negligible: float
+) -> None:
+    """Improve the mixtures that matter, and add up to twice `budget` points.
+
+    `visits` is [pair]. New points leave out chances that are `negligible` beside their largest.
+    """
+    bound.compact()
+    watched = visits.reshape(-1, bound.actions).any(axis=1)
+    watched[bound.corners :] = True
+    bound.estimate_lower(alphas, bound.points, watched.nonzero()[0].astype(np.int32))
+    step = _Refinement(bound, alphas, bound.columns(), budget, negligible)
+    branches, merit = step.review_branches(visits)
+    if bound.can_grow:
+        best = largest(merit, budget)
+        least_merit = 0.999 * merit[best].min() if len(best) == budget else 0.0
+        branches = np.concatenate([branches[best], step.expand_pairs(visits, least_merit)])
+        step.dive(branches, _flow(bound, visits, branches), least_merit)
+
+
+def largest(merits: Floats, count: int) -> Indices:
+    """The positions of the `count` largest positive merits, in increasing order."""
+    found = (merits > 0).nonzero()[0]
+    if len(found) > count:
+        found = found[(-merits[found]).argpartition(count)[:count]]
+        found.sort()
+    return found.astype(np.int32)
+
+
+@dataclass(frozen=True)
+class _Refinement:
+    bound: UpperBound
+    alphas: AlphaVectors
+    columns: Columns
+    budget: int
+    negligible: float
+
+    def review_branches(self, visits: Floats) -> tuple[Indices, Floats]:
+        """The busiest branches and their merits, after interpolating the worst of them again."""
+        bound = self.bound
+        flow = _flow(bound, visits, slice(None))
+        quota = self.budget * (len(flow) // len(bound.interior) or 1)  # that many points' branches
+        busiest = largest(flow, 4 * quota)
+        bound.estimate_lower(self.alphas, bound.branches, busiest)
+        merit = flow[busiest] * _loss(bound, busiest)
+        worst = largest(merit, quota // 2 + 1)
+        bound.interpolate(self.columns, bound.branches, busiest[worst])
+        merit[worst] = flow[busiest[worst]] * _loss(bound, busiest[worst])
+        return busiest, merit
+
+    def expand_pairs(self, visits: Floats, least_merit: float) -> Indices:
+        """Expand the pairs with the most visits times gap, and return their branches."""
+        bound, pairs = self.bound, visits.nonzero()[0].astype(np.int32)
+        pairs = pairs[~bound.is_expanded(pairs)]
+        gaps = bound.points.values.ravel()[pairs] - bound.points.lower[pairs // bound.actions]
+        chosen = largest(visits[pairs] * gaps - least_merit, 8 * self.budget)
+        return bound.expand(self.columns, self.alphas, pairs[chosen])
+
+    def dive(self, branches: Indices, flow: Floats, least_merit: float) -> None:
+        """Make points of the branches with enough merit, then of their branches in turn."""
+        bound, room = self.bound, 2 * self.budget
+        for _ in range(DEEPEST_DIVE):
+            picked = largest(flow * _loss(bound, branches) - least_merit, min(self.budget, room))
+            if not len(picked) or not bound.can_grow:
+                return
+            picked = picked[_distinct(bound.mixtures.take(bound.branches.belief[branches[picked]]))]
+            room -= len(picked)
+            new = bound.add_points(self.columns, branches[picked], self.negligible)
+            if (span := self._expand_best_actions(new)) is None:
+                return
+            count = span[:, 1] - span[:, 0]
+            first = starts(count)
+            branches = np.arange(first[-1], dtype=np.int32) + (span[:, 0] - first[:-1]).repeat(
+                count
+            )
+            flow = flow[picked].repeat(count) * bound.branches.chance[branches]
+
+    def _expand_best_actions(self, points: Indices) -> Indices | None:
+        """Expand until each point's highest bound is that of an expanded pair, and return those
+        pairs' spans of branches; or None if time or memory runs out."""
+        bound = self.bound
+        while bound.can_grow:
+            span = bound.points.span[points, bound.points.values[points].argmax(axis=1)]
+            if not len(undecided := points[span[:, 0] < 0]):
+                return span
+            pairs = nearly_best_pairs(bound, undecided)
+            bound.expand(self.columns, self.alphas, pairs[~bound.is_expanded(pairs)])
+        return None
+
+
+def _flow(bound: UpperBound, visits: Floats, branches: Indices | slice) -> Floats:
+    return visits[bound.branches.parent[branches]] * bound.branches.chance[branches]
+
+
+def _loss(bound: UpperBound, branches: Indices) -> Floats:
+    """[branch]: how much more its mixture is worth than its belief, going by the lower bound."""
+    mixtures, lower = bound.mixtures, bound.branches.lower[branches]
+    rows = bound.branches.mixture[branches]
+    values = mixture_values(mixtures, rows, bound.points.values)
+    chosen = np.arange(len(rows)), values.argmax(axis=1)
+    row = rows[chosen]
+    told = mixture_values(mixtures, row.reshape(-1, 1), bound.points.lower.reshape(-1, 1))
+    loss = np.minimum(told.ravel(), values[chosen]) - lower
+    is_mixed = mixtures.first[row + 1] - mixtures.first[row] > 1
+    return np.where(is_mixed & (loss > 1e-13 * np.abs(lower)), loss, 0)
+
+
+def _distinct(beliefs: Rows) -> Indices:
+    """One row for each belief that differs beyond rounding, by an arbitrary linear function."""
+    marks = np.add.reduceat(beliefs.weight * np.sin(1.0 + beliefs.column), beliefs.first[:-1])
+    return np.sort(np.unique(marks.round(10), return_index=True)[1]).astype(np.int32)

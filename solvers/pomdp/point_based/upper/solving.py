@@ -1,0 +1,94 @@
+"""The values of the relaxed problem as it stands, and where its best policies go."""
+
+import numpy as np
+
+from beliefkit.framework.arrays import Floats, Indices
+from beliefkit.solvers.pomdp.fixed_point import passes_per_sweep
+from beliefkit.solvers.pomdp.informed import tighten
+from beliefkit.solvers.pomdp.point_based.upper.bound import UpperBound
+from beliefkit.solvers.pomdp.point_based.upper.relaxation import (
+    mixture_values,
+    pass_on_visits,
+    update_pairs,
+)
+
+MOST_SWEEPS = 100
+MOST_VISITING_PASSES = 12
+
+
+def solve_relaxation(bound: UpperBound, accuracy: float) -> None:
+    """Lower the values to their fixed point, by modified policy iteration."""
+    dynamics, relaxed, pairs = bound.dynamics, bound.relaxation(), _changeable_pairs(bound)
+    flat, alarm = relaxed.values.reshape(-1), bound.clock.alarm()
+    passes = 1 if dynamics.finite else passes_per_sweep(10 * len(relaxed.mixtures.column))
+
+    def sweep(values: Floats) -> Floats:
+        flat[pairs], change = values, np.zeros(len(pairs))
+        # Without a discount, a value that a stale choice took too low might never come back.
+        update_pairs(relaxed, pairs, passes - 1, dynamics.is_total, change, alarm)
+        update_pairs(relaxed, pairs, 1, True, change, alarm)
+        values[:] = flat[pairs]
+        return change
+
+    flat[pairs] = tighten(dynamics, sweep, flat[pairs], accuracy, bound.clock, MOST_SWEEPS)
+
+
+def expected_visits(bound: UpperBound) -> Floats:
+    """[pair]: roughly how often, discounted, the relaxed problem's better policies come there."""
+    relaxed, pairs = bound.relaxation(), _changeable_pairs(bound)[::-1].copy()
+    policy, visits, left = _soft_policy(bound), np.zeros(len(pairs)), []
+    waiting, first = np.zeros(relaxed.values.size), nearly_best_pairs(bound, bound.root)
+    waiting[first] = 1 / len(first)
+    for _ in range(MOST_VISITING_PASSES):
+        passed = np.zeros(len(pairs))
+        pass_on_visits(relaxed, policy, pairs, waiting, passed, bound.clock.alarm())
+        visits += passed
+        left.append(waiting[pairs].sum())
+        if left[-1] < 1e-2:
+            break
+    else:  # by now the rest shrinks geometrically
+        ratio = min((left[-1] / left[-3]) ** 0.5, bound.dynamics.discount, 0.999)
+        visits += passed * ratio / (1 - ratio)
+    waiting[pairs] += visits
+    return waiting
+
+
+def nearly_best_pairs(bound: UpperBound, points: Indices) -> Indices:
+    """The pairs of these points whose bounds are nearly the highest."""
+    values = bound.points.values[points]
+    shortfall, margin = _shortfalls(bound, values, bound.points.lower[points])
+    row, action = (shortfall <= margin).nonzero()
+    return (points[row] * bound.actions + action).astype(np.int32)
+
+
+def _soft_policy(bound: UpperBound) -> Floats:
+    """[branch, action]: lowering only the highest bound gains little when others are close behind,
+    so each action that is nearly the best gets a part."""
+    values = mixture_values(bound.mixtures, bound.branches.mixture, bound.points.values)
+    parts, margin = _shortfalls(bound, values, bound.branches.lower)
+    np.minimum(parts, margin, out=parts)
+    parts /= margin
+    parts -= 1
+    parts *= parts
+    parts /= parts.sum(axis=1, keepdims=True)
+    return parts
+
+
+def _shortfalls(bound: UpperBound, values: Floats, lower: Floats) -> tuple[Floats, Floats]:
+    """How far each of `values` [i, action] is below the best, in place; and [i, 1], how far counts
+    as near: the part of the gap that a few steps account for."""
+    best = values.max(axis=1, keepdims=True)
+    margin = min(0.5, 2 / bound.dynamics.effective_horizon) * (best - lower[:, None])
+    return np.subtract(best, values, out=values), np.maximum(margin, 1e-300)
+
+
+def _changeable_pairs(bound: UpperBound) -> Indices:
+    """All pairs but unexpanded corners, with later layers and newer points first."""
+    expanded, begin = bound.points.span[:, :, 0].ravel() >= 0, bound.corners * bound.actions
+    # The unexpanded come last, oldest first, so that a sweep leaves them without residual.
+    others = begin + (~expanded[begin:]).nonzero()[0]
+    pairs = np.concatenate([expanded.nonzero()[0][::-1], others]).astype(np.int32)
+    if bound.dynamics.finite:
+        layer = bound.cell_of(pairs // bound.actions) // bound.cells.blocks
+        pairs = pairs[(-layer).argsort(kind="stable")]
+    return pairs

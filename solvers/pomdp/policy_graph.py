@@ -1,0 +1,230 @@
+"""Policy graphs, and what they are sure to earn: the source of every lower bound here."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from beliefkit.framework.arrays import Flags, Floats, Indices, Rows
+from beliefkit.framework.kernels import Alarm, has_rung, inner_kernel, kernel, wide
+from beliefkit.solvers.clock import Clock
+from beliefkit.solvers.pomdp.cells import Cells, whole_layers
+from beliefkit.solvers.pomdp.dynamics import Dynamics, extreme_values
+from beliefkit.solvers.pomdp.fixed_point import (
+    ROUNDING,
+    anderson_iteration,
+    fine_accuracy,
+    passes_per_sweep,
+)
+from beliefkit.solvers.problem import Problem
+
+MOST_SWEEPS = 1000
+LONGEST_RUN = 0.1 / ROUNDING  # in expected steps; beyond it, rounding hides whole steps
+
+
+class PolicyGraph(NamedTuple):
+    cell: Indices  # [node]
+    action: Indices  # [node]
+    successor: Indices  # [node, observation] -> node; -1 where nothing can follow
+    vectors: Floats  # [node, slot]: following the edges from the node earns at least this
+
+
+def blind_graph(problem: Problem, dynamics: Dynamics) -> PolicyGraph:
+    """Node `layer * actions + action` takes that action from then on, whatever it observes."""
+    actions, nodes = dynamics.actions, np.arange(dynamics.layers * dynamics.actions, dtype=np.int32)
+    layer, action = np.divmod(nodes, actions)
+    if dynamics.finite:
+        nodes += actions
+        nodes[-actions:] = -1
+    floor = extreme_values(dynamics, np.minimum).repeat(actions * dynamics.states)
+    graph = PolicyGraph(layer, action, nodes[:, None], floor.reshape(len(nodes), -1))
+    if not problem.clock.expired():
+        blank = Rows.certain(np.zeros(len(dynamics.emission.first) - 1, np.int32))
+        unobserved = dynamics._replace(emission=blank, observations=1)
+        guess = graph if dynamics.finite else graph._replace(vectors=np.zeros_like(graph.vectors))
+        accuracy, cells = fine_accuracy(problem), whole_layers(dynamics)
+        values = evaluate_graph(unobserved, cells, guess, accuracy, problem.clock)
+        np.maximum(graph.vectors, values, out=graph.vectors)
+    return graph._replace(successor=graph.successor.repeat(dynamics.observations, axis=1))
+
+
+def evaluate_graph(
+    dynamics: Dynamics, cells: Cells, graph: PolicyGraph, accuracy: float, clock: Clock
+) -> Floats:
+    """[node, slot]: a lower bound on what the graph earns. Its own vectors are only a first guess.
+
+    With a horizon, a node that the clock leaves no time for keeps its guess.
+    """
+    order = np.argsort(graph.cell, kind="stable")[::-1].astype(np.int32)
+    work = graph.vectors.size * (dynamics.moves_per_pair + dynamics.observations_per_move)
+    passes = 1 if dynamics.finite else passes_per_sweep(work)
+    chain = _ProductChain(dynamics, cells, graph, order, passes, clock)
+    values = graph.vectors.flatten()
+    if dynamics.finite:
+        chain.sweep(values)
+    elif dynamics.is_total:
+        values = _total_reward(chain, accuracy)
+    else:
+        leak = 1 - dynamics.discount
+        found = anderson_iteration(chain.sweep, values, accuracy * leak, clock, MOST_SWEEPS)
+        values = found.values - found.fall / leak
+    return values.reshape(graph.vectors.shape)
+
+
+@dataclass(frozen=True)
+class _ProductChain:
+    """The Markov chain on pairs of a node and a state. Its values are flat [node * slot]."""
+
+    dynamics: Dynamics
+    cells: Cells
+    graph: PolicyGraph
+    order: Indices  # in which to update the nodes
+    passes: int
+    clock: Clock
+
+    def sweep(self, values: Floats) -> Floats:
+        graph = self.graph._replace(vectors=values.reshape(self.graph.vectors.shape))
+        change, scratch = np.zeros(graph.vectors.shape), allocate_scratch(self.dynamics, self.cells)
+        alarm = self.clock.alarm()
+        _update_nodes(
+            self.dynamics, self.cells, graph, self.order, self.passes, change, scratch, alarm
+        )
+        return change.ravel()
+
+    def with_reward(self, reward: Floats) -> "_ProductChain":
+        return replace(self, dynamics=self.dynamics._replace(reward=reward))
+
+    def reaching(self, targets: Flags) -> Flags:
+        """The pairs that can reach a target or a reward. No reward may be negative."""
+        while not self.clock.expired():
+            values = targets.astype(np.float64)
+            self.sweep(values)
+            if not (more := (values > 0) & ~targets).any():
+                break
+            targets = targets | more
+        return targets
+
+    def total(self, among: Flags, accuracy: float) -> tuple[Floats, float]:
+        """The sum of rewards until the chain leaves `among`, and how far the last pass fell."""
+
+        def sweep(values: Floats) -> Floats:
+            change = self.sweep(values)
+            values[~among] = change[~among] = 0
+            return change
+
+        found = anderson_iteration(sweep, np.zeros(len(among)), accuracy, self.clock, MOST_SWEEPS)
+        return found.values, found.fall
+
+
+def _total_reward(chain: _ProductChain, accuracy: float) -> Floats:
+    """Minus infinity wherever the rewards may go on for ever, or for longer than can be counted."""
+    reward, size = chain.dynamics.reward, chain.graph.vectors.size
+    live = chain.with_reward(np.abs(np.sign(reward))).reaching(np.zeros(size, bool))
+    unpaid = chain.with_reward(np.zeros_like(reward))
+    endless = unpaid.reaching(~unpaid.reaching(~live))
+    # Every step of a run can lose the residual, so the expected number of steps is needed too.
+    # It is counted in single passes, between which the pairs that have ended go back to 0.
+    counter = replace(chain, passes=1).with_reward(-np.ones_like(reward))
+    countdown, doubt = counter.total(live & ~endless, 0.1)
+    endless = endless | unpaid.reaching(~(np.abs(countdown) < LONGEST_RUN))
+    steps = np.where(endless, 0, np.abs(countdown))
+    doubt += ROUNDING * steps.max()
+    values, fall = chain.total(live & ~endless, accuracy / max(1.0, steps.max()))
+    if not (doubt < 1 and fall < np.inf):
+        return np.full(size, -np.inf)
+    loss = (fall + ROUNDING * np.abs(values)) * steps / (1 - doubt)
+    return np.where(endless, -np.inf, values - loss)
+
+
+class NodeScratch(NamedTuple):
+    """The result of `node_vector`, and the sums that it reuses within a call."""
+
+    vector: Floats  # [slot]
+    onward: Floats  # [next state]: Σ_o O(o | a, s') α_successor(o)(s')
+    stamp: NDArray[np.int64]  # [next state]: the call that `onward` is from
+
+
+def allocate_scratch(dynamics: Dynamics, cells: Cells) -> NodeScratch:
+    states = dynamics.states
+    return NodeScratch(np.empty(cells.width), np.empty(states), np.full(states, -1, np.int64))
+
+
+@inner_kernel
+def node_vector(
+    dynamics: Dynamics, cells: Cells, graph: PolicyGraph, node: int, call: int, scratch: NodeScratch
+) -> int:
+    """α(s) = r(s, a) + discount Σ_s' T(s' | s, a) onward(s'). Returns the size of the node's cell.
+
+    `call` must differ from that of every earlier call with this scratch.
+    """
+    moves, signals, states = dynamics.transition, dynamics.emission, dynamics.states
+    vector, onward, stamp = scratch
+    action, cell = graph.action[node], graph.cell[node]
+    begin, end = cells.uniform.first[cell], cells.uniform.first[cell + 1]
+    layer = cell // cells.blocks
+    table, next_layer = layer * dynamics.stride, layer + dynamics.finite
+    for slot in range(end - begin):
+        place, future = cells.uniform.column[begin + slot], 0.0
+        pair = table + (place - layer * states) * dynamics.actions + action
+        if next_layer < dynamics.layers:
+            for move in range(moves.first[pair], moves.first[pair + 1]):
+                state = moves.column[move]
+                if stamp[state] != call:
+                    emitter, there, total = table + action * states + state, cells.slot[state], 0.0
+                    for signal in range(signals.first[emitter], signals.first[emitter + 1]):
+                        successor = graph.successor[node, signals.column[signal]]
+                        total += signals.weight[signal] * graph.vectors[successor, there]
+                    onward[state], stamp[state] = total, call
+                future += moves.weight[move] * onward[state]
+        vector[slot] = dynamics.reward[place, action] + dynamics.discount * future
+    return wide(end - begin)
+
+
+@kernel(_nrt=False)
+def _update_nodes(
+    dynamics: Dynamics,
+    cells: Cells,
+    graph: PolicyGraph,
+    order: Indices,
+    passes: int,
+    change: Floats,
+    scratch: NodeScratch,
+    alarm: Alarm,
+) -> None:
+    for turn in range(passes * len(order)):
+        if has_rung(alarm):
+            return
+        node = wide(order[turn % len(order)])
+        for slot in range(node_vector(dynamics, cells, graph, node, turn, scratch)):
+            change[node, slot] = scratch.vector[slot] - graph.vectors[node, slot]
+            graph.vectors[node, slot] = scratch.vector[slot]
+
+
+def reachable_nodes(graph: PolicyGraph, roots: Indices) -> Indices:
+    """The distinct nodes `roots` and those that edges lead to from them, in order."""
+    reached, queue = np.zeros(len(graph.cell), bool), np.empty(len(graph.cell), np.int32)
+    reached[roots], queue[: len(roots)] = True, roots
+    _breadth_first(graph.successor, reached, queue, len(roots))
+    return np.flatnonzero(reached).astype(np.int32)
+
+
+@kernel(_nrt=False)
+def _breadth_first(successor: Indices, reached: Flags, queue: Indices, count: int) -> None:
+    done = 0
+    while done < count:
+        for seen in range(successor.shape[1]):
+            node = successor[queue[done], seen]
+            if node >= 0 and not reached[node]:
+                reached[node], queue[count] = True, node
+                count += 1
+        done += 1
+
+
+def subgraph(graph: PolicyGraph, nodes: Indices) -> tuple[PolicyGraph, Indices]:
+    """Only these nodes, which no edge may leave; and each old node's new number, with -1 last."""
+    renumbered = np.full(len(graph.cell) + 1, -1, np.int32)
+    renumbered[nodes] = np.arange(len(nodes))
+    successor = renumbered[graph.successor[nodes]]
+    part = PolicyGraph(graph.cell[nodes], graph.action[nodes], successor, graph.vectors[nodes])
+    return part, renumbered
