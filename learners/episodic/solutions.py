@@ -37,7 +37,7 @@ def solutions_of(task: Task) -> list[Solution]:
 def _solved(model: Tabular) -> Solution:
     if model.kind == "mdp":
         return solve(model, time_limit=math.inf)
-    from beliefkit.solvers.pomdp.exact.search import search_within
+    from beliefkit.solvers.pomdp.exact.search.method import search_within
     from beliefkit.solvers.pomdp.point_based.method import point_based
 
     criterion = own_criterion(model)

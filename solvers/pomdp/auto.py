@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from beliefkit.solvers.clock import Clock
 from beliefkit.solvers.pomdp.exact.method import try_exact
-from beliefkit.solvers.pomdp.exact.search import try_search
+from beliefkit.solvers.pomdp.exact.search.method import try_search
 from beliefkit.solvers.pomdp.point_based.method import point_based
 from beliefkit.solvers.pomdp.solutions import CRITERIA
 from beliefkit.solvers.problem import APPROXIMATE, Problem

@@ -1,10 +1,11 @@
-"""One step of dynamic programming on alpha vectors, by incremental pruning.
+"""One step of dynamic programming on alpha vectors (Smallwood and Sondik).
 
-A plan is an action and, for each observation, a vector to go on with. Its own vector is the reward
-plus the sum of those vectors' projections, and it matters only at beliefs where each projection is
-the best for its observation. So an action's plans are found depth first: fix the choice for one
-observation, which walls in a region of beliefs, and prune the other observations' choices within
-that region. The plans of all actions are then pruned together.
+A plan is an action a and, for each observation o, a vector v_o to go on with. Its own vector is
+
+    r(s, a) + Σ_o discount Σ_s' T(s' | s, a) O(o | a, s') v_o(s'),
+
+and the terms of the outer sum are the projections of the v_o. Each action's plans are the pruned
+cross-sum of its projections, and the plans of all actions are then pruned together.
 """
 
 from typing import NamedTuple
@@ -12,21 +13,21 @@ from typing import NamedTuple
 import numpy as np
 
 from beliefkit.framework.arrays import Floats, Indices, Rows
-from beliefkit.framework.kernels import Alarm, has_rung, in_parallel, inner_kernel, kernel, wide
-from beliefkit.solvers.pomdp.exact.budget import MOST_VALUES, Budget
-from beliefkit.solvers.pomdp.exact.pruning import prune, sift
+from beliefkit.framework.kernels import Alarm, has_rung, in_parallel
+from beliefkit.solvers.pomdp.exact.pruning.pruner import Pruner
+from beliefkit.solvers.pomdp.exact.small_kernels import small_kernel
 from beliefkit.solvers.problem import Problem
 
 PARALLEL_FROM = 2000  # numbers in an action's projections; with fewer, threads only slow it
 
 
-class Layer(NamedTuple):
-    """Plans in order of action, whose envelope is within `loss` of the full backup's."""
+class Backup(NamedTuple):
+    """Plans in order of action, whose envelope is within `loss` of that of all plans."""
 
-    vectors: Floats  # [node, state]
-    action: Indices  # [node]
-    successor: Indices  # [node, observation] -> vector that was backed up
-    witnesses: Floats  # [node, state]: a belief where the node is best
+    vectors: Floats  # [plan, state]
+    action: Indices  # [plan]
+    successor: Indices  # [plan, observation] -> vector that was backed up
+    witnesses: Floats  # [plan, state]: a belief where the plan is best
     loss: float
 
 
@@ -35,159 +36,72 @@ def finest_tolerance(problem: Problem) -> float:
     return 1e-13 * problem.typical_reward
 
 
-def backup(
-    problem: Problem, stage: int, following: Floats, tolerance: float, budget: Budget
-) -> Layer | None:
-    """The step before `following` [vector, state], or None if it does not fit the budget."""
-    table, observations = problem.model.table(stage), len(problem.model.observations)
-    states, actions = following.shape[1], range(len(problem.model.actions))
-    room, alarm = budget.room(len(actions) * (states + observations)), budget.clock.alarm()
-    if observations * max(following.size, observations // 16) > MOST_VALUES:
-        return None
-    emission = table.emission
-    assert emission is not None
+def back_up(
+    problem: Problem, stage: int, following: Floats, tolerance: float, pruner: Pruner
+) -> Backup:
+    """The step before `following` [vector, state]."""
+    model, budget = problem.model, pruner.budget
+    states, actions, observations = len(model.states), len(model.actions), len(model.observations)
+    budget.check_size(observations * following.size)
+    most_plans = budget.most_plans(actions * (states + observations))
+    table = model.table(stage)
     future = np.multiply(following.T, problem.criterion.discount, order="C")
 
-    def plans(action: int) -> tuple[Floats, Indices, float]:
-        if alarm[0]:
-            return future, np.empty((0, observations), np.int32), 0.0
-        projections = _project(table.transition, emission, action, observations, future, alarm)
-        choices, loss = _cross_sum(projections, tolerance / 2, room, alarm)
-        return _add_up(projections, choices, table.reward, action), choices, loss
+    def plans(action: int, pruner: Pruner) -> tuple[Floats, Indices, float]:
+        projections = np.zeros((observations, *future.shape))
+        work = len(table.transition.weight) / actions * observations * len(following)
+        budget.run(
+            _project, table.transition, table.emission, action, future, projections, work=work
+        )
+        choices, loss = pruner.cross_sum(projections, tolerance / 2, most_plans)
+        vectors = np.empty((states, len(choices)))
+        _add_up(table.reward, action, projections, choices, vectors)
+        return vectors, choices, loss
 
-    large = following.size * observations >= PARALLEL_FROM
-    found = in_parallel(plans, actions) if large else map(plans, actions)
-    vectors, choices, losses = zip(*found, strict=True)
-    sizes = [len(chosen) for chosen in choices]
-    if alarm[0] or not all(sizes):
-        return None
+    if observations * following.size >= PARALLEL_FROM:
+        by_action = in_parallel(lambda action: plans(action, Pruner(budget)), range(actions))
+    else:
+        by_action = [plans(action, pruner) for action in range(actions)]
+    vectors, choices, losses = zip(*by_action, strict=True)
     candidates = np.concatenate(vectors, axis=1)
-    kept, witnesses, loss = prune(candidates, tolerance / 2, alarm)
-    if alarm[0]:
-        return None
-    action = np.array(actions, np.int32).repeat(sizes)[kept]
-    successor = np.concatenate(choices)[kept]
-    return Layer(candidates.T[kept], action, successor, witnesses, loss + max(losses))
+    kept, witnesses, loss = pruner.prune(candidates, tolerance / 2)
+    action = np.arange(actions, dtype=np.int32).repeat([len(chosen) for chosen in choices])
+    successor = np.concatenate(choices)
+    return Backup(candidates.T[kept], action[kept], successor[kept], witnesses, loss + max(losses))
 
 
-@kernel
+@small_kernel
 def _project(
-    transition: Rows, emission: Rows, action: int, observations: int, future: Floats, alarm: Alarm
-) -> Floats:
-    """[observation, state, vector]: the part of each future vector that an observation brings."""
+    transition: Rows, emission: Rows, action: int, future: Floats, projections: Floats, alarm: Alarm
+) -> None:
+    """Fill `projections` [observation, state, vector] from discounted `future` [state, vector]."""
+    first_move, next_state, move_chance = transition
+    first_signal, signal, signal_chance = emission
     states, count = future.shape
-    actions = (len(transition.first) - 1) // states
-    projections = np.zeros((observations, states, count))
+    actions = (len(first_move) - 1) // states
     for state in range(states):
         if has_rung(alarm):
             break
         pair = state * actions + action
-        for move in range(transition.first[pair], transition.first[pair + 1]):
-            reached = transition.column[move]
+        for move in range(first_move[pair], first_move[pair + 1]):
+            reached = next_state[move]
             row = action * states + reached
-            for sight in range(emission.first[row], emission.first[row + 1]):
-                seen = emission.column[sight]
-                chance = transition.weight[move] * emission.weight[sight]
+            for entry in range(first_signal[row], first_signal[row + 1]):
+                seen, chance = signal[entry], move_chance[move] * signal_chance[entry]
                 for j in range(count):
                     projections[seen, state, j] += chance * future[reached, j]
-    return projections
 
 
-@kernel
-def _add_up(projections: Floats, choices: Indices, reward: Floats, action: int) -> Floats:
-    """[state, plan]"""
+@small_kernel
+def _add_up(
+    reward: Floats, action: int, projections: Floats, choices: Indices, vectors: Floats
+) -> None:
+    """Fill `vectors` [state, plan] with the reward plus each plan's chosen projections."""
     observations, states, _ = projections.shape
-    vectors = np.empty((states, len(choices)))
+    actions = len(reward) // states
     for state in range(states):
-        paid = reward[state * (len(reward) // states) + action]
         for plan in range(len(choices)):
             total = 0.0
             for seen in range(observations):
                 total += projections[seen, state, choices[plan, seen]]
-            vectors[state, plan] = paid + total
-    return vectors
-
-
-@kernel
-def _cross_sum(
-    projections: Floats, tolerance: float, room: int, alarm: Alarm
-) -> tuple[Indices, float]:
-    """The choices [plan, observation] that matter, or none if they do not fit; and the loss."""
-    observations, states, count = projections.shape
-    members = np.empty((observations, count), np.int32)
-    # At each depth, an observation's remaining choices are the first few of its members.
-    remaining = np.empty((observations + 1, observations), np.int32)
-    branch = np.empty((observations + 1, 3), np.int32)  # observation, choices tried, walls above
-    lost = np.empty(observations + 1)
-    walls = np.empty((observations * count, states))
-    witnesses = np.empty((observations, count, states))
-    seed = np.empty(states)
-    choices = np.empty((16, observations), np.int32)
-    for seen in range(observations):
-        remaining[0, seen] = count
-        for j in range(count):
-            members[seen, j] = j
-    for state in range(states):
-        seed[state] = 1 / states
-    depth = plans = wall_count = wide(0)
-    lost[0] = loss = 0.0
-    while not has_rung(alarm):
-        split, undecided = 0, 0
-        for seen in range(observations):
-            size = remaining[depth, seen]
-            if size > 1:
-                share = (tolerance - lost[depth]) / observations
-                size, cost = sift(
-                    projections[seen], members[seen, :size], walls[:wall_count], seed,
-                    witnesses[seen], share, alarm,
-                )  # fmt: skip
-                remaining[depth, seen] = size
-                lost[depth] += cost
-            if size > 1 and (not undecided or size < remaining[depth, split]):
-                split = seen
-            undecided += size > 1
-        if undecided > 1:
-            branch[depth, 0], branch[depth, 1], branch[depth, 2] = split, 0, wall_count
-        else:
-            size = remaining[depth, split]
-            if plans + size > room:
-                break
-            choices = _extended(choices, plans, members, wide(split), wide(size))
-            plans, loss, depth = plans + size, max(loss, lost[depth]), depth - 1
-            while depth >= 0 and branch[depth, 1] == remaining[depth, branch[depth, 0]]:
-                depth -= 1
-            if depth < 0:
-                return choices[:plans], loss
-        seen, tried, above = branch[depth, 0], branch[depth, 1], branch[depth, 2]
-        rivals = members[seen, : remaining[depth, seen]]
-        rivals[0], rivals[tried] = rivals[tried], rivals[0]
-        _wall_in(projections[seen], rivals, walls[above:])
-        seed, wall_count = witnesses[seen, rivals[0]], above + len(rivals) - 1
-        branch[depth, 1] += 1
-        for other in range(observations):
-            remaining[depth + 1, other] = 1 if other == seen else remaining[depth, other]
-        lost[depth + 1] = lost[depth]
-        depth += 1
-    return choices[:0], loss
-
-
-@inner_kernel
-def _wall_in(vectors: Floats, rivals: Indices, walls: Floats) -> None:
-    """The walls of the region where the first rival is the best."""
-    for j in range(1, len(rivals)):
-        for state in range(len(vectors)):
-            walls[j - 1, state] = vectors[state, rivals[j]] - vectors[state, rivals[0]]
-
-
-@kernel
-def _extended(choices: Indices, plans: int, members: Indices, split: int, count: int) -> Indices:
-    """Add plans that take each observation's first member, but each of `count` for the split."""
-    if plans + count > len(choices):
-        old, choices = choices, np.empty((2 * (plans + count), len(members)), np.int32)
-        for plan in range(plans):
-            for seen in range(len(members)):
-                choices[plan, seen] = old[plan, seen]
-    for i in range(count):
-        for seen in range(len(members)):
-            choices[plans + i, seen] = members[seen, i if seen == split else 0]
-    return choices
+            vectors[state, plan] = reward[state * actions + action] + total

@@ -1,5 +1,7 @@
-"""Exact alpha vectors for a finite horizon."""
+"""Value iteration on alpha vectors, over a finite horizon."""
 
+import math
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -7,14 +9,15 @@ import numpy as np
 from beliefkit.framework.arrays import Floats, Indices, owners, starts
 from beliefkit.framework.policies.vectors import GraphPolicy
 from beliefkit.solvers.bounds import Envelope, EnvelopeBounds
-from beliefkit.solvers.pomdp.exact.backup import Layer, backup, finest_tolerance
-from beliefkit.solvers.pomdp.exact.budget import MOST_VALUES, Budget
-from beliefkit.solvers.pomdp.exact.matching import closest
+from beliefkit.solvers.pomdp.exact.backup import Backup, back_up, finest_tolerance
+from beliefkit.solvers.pomdp.exact.budget import MOST_VALUES, Budget, OverBudget
+from beliefkit.solvers.pomdp.exact.matching import match
+from beliefkit.solvers.pomdp.exact.pruning.pruner import Pruner
 from beliefkit.solvers.problem import Problem
 from beliefkit.solvers.solution import Solution
 
 
-class Stages(NamedTuple):
+class _Stages(NamedTuple):
     """Consecutive stages, in order, with the same number of nodes."""
 
     vectors: Floats  # [stage * node, state]
@@ -23,83 +26,90 @@ class Stages(NamedTuple):
     slack: list[float]  # [stage]: how far the optimum may lie above the envelope
 
 
-class Drift(NamedTuple):
-    heirs: Indices  # [old vector] -> the new one that is above it by the gain, or more
+class _Shift(NamedTuple):
+    """A backup that only added a constant to the vectors."""
+
+    matches: Indices  # [old vector] -> the new one that is above it by the gain, or more
     gain: float
     loss: float  # the most that is lost at each stage by adding only the gain
 
 
-def solve_finite(problem: Problem, budget: Budget) -> Solution | None:
+def solve_finite(problem: Problem, budget: Budget) -> Solution:
     """The default tolerance depends on the answer, so a value near zero may take a second pass."""
-    horizon, discount = problem.criterion.horizon or 0, problem.criterion.discount
-    steps = horizon if discount == 1 else min(horizon, 1 / (1 - discount))
-    gap, solution = np.inf, None
-    while (stages := _induction(problem, budget, steps, gap)) is not None:
-        solution = _assemble(problem, stages)
-        if solution.converged or gap < np.inf:
-            break
-        gap = solution.tolerance
+    solution = _assemble(problem, _value_iteration(problem, budget, gap=None))
+    if not solution.converged:
+        with suppress(OverBudget):
+            return _assemble(problem, _value_iteration(problem, budget, solution.tolerance))
     return solution
 
 
-def _induction(problem: Problem, budget: Budget, steps: float, gap: float) -> list[Stages] | None:
+def _value_iteration(problem: Problem, budget: Budget, gap: float | None) -> list[_Stages]:
+    """All stages, in order. Without a `gap` to meet, it is guessed from the values so far."""
     model, horizon, discount = problem.model, problem.criterion.horizon, problem.criterion.discount
     assert horizon is not None
-    # Beliefs far from the start may be worth much less than it, and must be right too.
-    coarsest, finest = (
-        problem.relative_tolerance * problem.typical_reward,
-        finest_tolerance(problem),
-    )
-    limit = min(gap / steps, coarsest if problem.tolerance is None else np.inf)
-    vectors, slack, stages, stored = model.final_reward[None], 0.0, [], 0
+    pruner, stages = Pruner(budget), []
+    vectors, slack, stored = model.final_reward[None], 0.0, 0
     for stage in reversed(range(horizon)):
-        value = float((vectors @ model.start).max())
-        accepted = problem.accepted_gap(value, value) if gap == np.inf else gap
-        tolerance = max(min(accepted / steps, limit) / 2, finest)
-        if (layer := backup(problem, stage, vectors, tolerance, budget)) is None:
-            return None
-        slack = layer.loss + discount * slack
-        stages.append(Stages(layer.vectors, layer.action, layer.successor, [slack]))
-        size = layer.vectors.size + layer.successor.size
-        repeatable = stage > 0 and not model.staged and stored + stage * size < MOST_VALUES
-        if repeatable and (drift := _drift(layer, vectors, discount, tolerance, budget)):
-            return [_repeated(layer, drift, discount, stage, slack), *reversed(stages)]
-        vectors, stored, done = layer.vectors, stored + size, horizon - stage
-        goal = horizon if model.staged else min(horizon, 2 * done + 20)  # it may yet repeat
-        if stage > 0 and (stored > MOST_VALUES or not budget.allows(done, goal)):
-            return None
+        tolerance = _stage_tolerance(problem, horizon, vectors, gap)
+        backup = back_up(problem, stage, vectors, tolerance, pruner)
+        slack = backup.loss + discount * slack
+        stages.append(_Stages(backup.vectors, backup.action, backup.successor, [slack]))
+        if stage == 0:
+            break
+        size = backup.vectors.size + backup.successor.size
+        may_repeat = not model.staged and stored + stage * size < MOST_VALUES
+        if may_repeat and (shift := _as_shift(backup, vectors, discount, tolerance, budget)):
+            stages.append(_repeat(backup, shift, discount, stage, slack))
+            break
+        vectors, stored, done = backup.vectors, stored + size, horizon - stage
+        budget.check_size(stored)
+        # Stages that may yet repeat are not forecast far ahead.
+        budget.check_progress(done, horizon if model.staged else min(horizon, 2 * done + 20))
     return stages[::-1]
 
 
-def _drift(
-    layer: Layer, following: Floats, discount: float, tolerance: float, budget: Budget
-) -> Drift | None:
-    """Whether the last backup only added a constant, to within the tolerance."""
-    if len(following) != len(layer.vectors):
-        return None
-    rises = layer.vectors.max(axis=0) - following.max(axis=0)
-    if rises.max() - rises.min() > tolerance:
-        return None
-    heirs, fall = closest(following, layer.vectors, following, 0.0, budget.clock.alarm())
-    rise = closest(layer.vectors, following, following, 0.0, budget.clock.alarm())[1]
-    loss = layer.loss + discount * (rise + fall)
-    return Drift(heirs, -fall, loss) if loss <= tolerance else None
+def _stage_tolerance(problem: Problem, horizon: int, vectors: Floats, gap: float | None) -> float:
+    """What one backup may lose, so that all of them together lose half the gap."""
+    if gap is None:
+        value = float((vectors @ problem.model.start).max())
+        gap = problem.accepted_gap(value, value)
+    discount = problem.criterion.discount
+    share = gap / min(horizon, 1 / (1 - discount) if discount < 1 else math.inf)
+    if problem.tolerance is None:
+        # Beliefs far from the start may be worth much less than it, and must be right too.
+        share = min(share, problem.relative_tolerance * problem.typical_reward)
+    return max(share / 2, finest_tolerance(problem))
 
 
-def _repeated(layer: Layer, drift: Drift, discount: float, count: int, slack: float) -> Stages:
+def _as_shift(
+    backup: Backup, following: Floats, discount: float, tolerance: float, budget: Budget
+) -> _Shift | None:
+    """None unless the backup only added a constant to `following`, to within the tolerance."""
+    if len(following) != len(backup.vectors):
+        return None
+    corner_rises = backup.vectors.max(axis=0) - following.max(axis=0)
+    if corner_rises.max() - corner_rises.min() > tolerance:
+        return None
+    matches, fall = match(following, backup.vectors, budget)
+    _, rise = match(backup.vectors, following, budget)
+    loss = backup.loss + discount * (rise + fall)
+    return _Shift(matches, -fall, loss) if loss <= tolerance else None
+
+
+def _repeat(backup: Backup, shift: _Shift, discount: float, count: int, slack: float) -> _Stages:
     """The `count` earlier stages at once: each adds what the one after it added, discounted."""
     powers = discount ** np.arange(count)
     sums = powers.cumsum()[::-1]
-    vectors = layer.vectors + discount * drift.gain * sums[:, None, None]
-    return Stages(
-        vectors.reshape(-1, layer.vectors.shape[1]),
-        np.tile(layer.action, count),
-        np.tile(drift.heirs[layer.successor], (count, 1)),
-        (drift.loss * sums + slack * discount * powers[::-1]).tolist(),
+    vectors = backup.vectors + discount * shift.gain * sums[:, None, None]
+    return _Stages(
+        vectors.reshape(-1, backup.vectors.shape[1]),
+        np.tile(backup.action, count),
+        np.tile(shift.matches[backup.successor], (count, 1)),
+        (shift.loss * sums + slack * discount * powers[::-1]).tolist(),
     )
 
 
-def _assemble(problem: Problem, runs: list[Stages]) -> Solution:
+def _assemble(problem: Problem, runs: list[_Stages]) -> Solution:
     vectors, action, successor, slack = map(np.concatenate, zip(*runs, strict=True))
     lengths = [len(run.slack) for run in runs]
     first = starts(np.repeat([len(run.action) // len(run.slack) for run in runs], lengths))

@@ -3,28 +3,28 @@
 import numpy as np
 
 from beliefkit.framework.arrays import Floats, Indices
-from beliefkit.framework.kernels import Alarm, has_rung, kernel
+from beliefkit.solvers.pomdp.exact.budget import Budget
+
+WITNESS_WEIGHT = 1e3
+CHUNK = 100_000  # differences held at once
 
 
-@kernel
-def closest(
-    old: Floats, new: Floats, witnesses: Floats, focus: float, alarm: Alarm
+def match(
+    old: Floats, new: Floats, budget: Budget, witnesses: Floats | None = None
 ) -> tuple[Indices, float]:
-    """For each old vector the new one that falls least below it; and the worst such fall.
+    """For each old vector, the new one that falls least below it; and the largest such fall.
 
-    A fall at the old vector's witness belief counts `focus` times as well. All are [vector, state].
+    A fall at the old vector's witness belief counts far more. All arrays are [vector, state].
     """
-    heirs, worst = np.zeros(len(old), np.int32), -np.inf
-    for i in range(len(old)):
-        if has_rung(alarm):
-            return heirs, np.inf
-        lowest, fall_there = np.inf, np.inf
-        for j in range(len(new)):
-            fall, at_witness = -np.inf, 0.0
-            for state in range(old.shape[1]):
-                fall = max(fall, old[i, state] - new[j, state])
-                at_witness += witnesses[i, state] * (old[i, state] - new[j, state])
-            if fall + focus * at_witness < lowest:
-                heirs[i], lowest, fall_there = j, fall + focus * at_witness, fall
-        worst = max(worst, fall_there)
-    return heirs, worst
+    matches, worst = np.empty(len(old), np.int32), -np.inf
+    columns, step = new.T.copy(), 1 + CHUNK // new.size
+    for first in range(0, len(old), step):
+        budget.check_time()
+        chunk = slice(first, first + step)
+        differences = old[chunk, :, None] - columns  # [old, state, new]
+        cost = fall = differences.max(axis=1)
+        if witnesses is not None:
+            cost = fall + WITNESS_WEIGHT * (witnesses[chunk, None] @ differences)[:, 0]
+        matches[chunk] = best = cost.argmin(axis=1)
+        worst = max(worst, float(fall[np.arange(len(best)), best].max()))
+    return matches, worst

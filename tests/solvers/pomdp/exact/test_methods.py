@@ -11,9 +11,9 @@ import beliefkit as bk
 from beliefkit import testing
 from beliefkit.framework.tabular import own_criterion
 from beliefkit.solvers.clock import Clock
-from beliefkit.solvers.pomdp.exact import backup
+from beliefkit.solvers.pomdp.exact import budget
 from beliefkit.solvers.pomdp.exact.method import try_exact
-from beliefkit.solvers.pomdp.exact.search import search_within, try_search
+from beliefkit.solvers.pomdp.exact.search.method import search_within, try_search
 from beliefkit.solvers.problem import Problem
 
 PEERS = reference("peers")
@@ -225,7 +225,7 @@ def test_running_out_of_time_leaves_true_bounds(method, horizon, seconds):
 
 
 def test_running_out_of_memory_leaves_true_bounds(monkeypatch):
-    monkeypatch.setattr(backup, "MOST_VALUES", 20)
+    monkeypatch.setattr(budget, "MOST_VALUES", 20)
     with pytest.warns(bk.ApproximationWarning):
         solution = bk.solve(tiger(horizon=6), method="exact")
     assert solution.lower <= 4.428531315 <= solution.upper

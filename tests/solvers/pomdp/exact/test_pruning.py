@@ -6,11 +6,12 @@ from hypothesis.extra.numpy import arrays
 from scipy.optimize import linprog
 
 from beliefkit.solvers.clock import Clock
-from beliefkit.solvers.pomdp.exact.pruning import excess, prune
+from beliefkit.solvers.pomdp.exact.budget import Budget
+from beliefkit.solvers.pomdp.exact.pruning.pruner import Pruner
 
 
 def pruned(vectors, tolerance):
-    return prune(np.array(vectors.T, float, order="C"), tolerance, Clock().alarm())
+    return Pruner(Budget(Clock())).prune(np.array(vectors.T, float, order="C"), tolerance)
 
 
 def highs_margin(vector, rivals):
@@ -94,4 +95,4 @@ def test_a_penalty_does_not_hide_ordinary_differences():
 def test_excess_brackets_the_largest_margin():
     vectors, rivals = tangents(np.random.default_rng(2), 60, 5).reshape(2, 30, 5)
     true = max(highs_margin(vector, rivals) for vector in vectors)
-    assert true - 1e-9 <= excess(vectors, rivals, 1e-9, Clock().alarm()) <= 4 * true
+    assert true - 1e-9 <= Pruner(Budget(Clock())).excess(vectors, rivals, 1e-9) <= 4 * true

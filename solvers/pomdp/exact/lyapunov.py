@@ -5,41 +5,43 @@ from typing import NamedTuple
 import numpy as np
 
 from beliefkit.framework.arrays import Floats
+from beliefkit.solvers.chains.graphs import distances
 from beliefkit.solvers.clock import Clock
+from beliefkit.solvers.mdp.structure import state_graph
 from beliefkit.solvers.problem import Problem
 
 BONUSES = (10.0, 0.5, 0.01)  # as multiples of the typical reward
 MOST_SWEEPS = 2000
 
 
-class Escape(NamedTuple):
-    """State values that any step lowers by `margin`, wherever a reward can still be paid."""
+class Lyapunov(NamedTuple):
+    """State values that a backup lowers by `margin`, wherever a reward can still be paid:
+
+    r(s, a) + Σ_s' T(s' | s, a) values(s') <= values(s) - margin, for every action a.
+    """
 
     values: Floats  # [state]
     margin: float
 
-    def ceiling(self, vectors: Floats, rise: float) -> Floats:
+    def upper_bound(self, vectors: Floats, rise: float) -> Floats:
         """Mix with vectors that a backup raises by `rise`, into ones that it does not raise."""
         share = rise / (rise + self.margin) if rise < np.inf else 1.0
         return (1 - share) * vectors + share * self.values
 
 
-def find_escape(problem: Problem, clock: Clock) -> Escape | None:
-    """From value iteration with the state in view and a bonus for each step, if it settles."""
+def find_lyapunov(problem: Problem, clock: Clock) -> Lyapunov | None:
+    """From value iteration with the state in view and a bonus for each step, if it converges."""
     states, table = len(problem.model.states), problem.model.table()
     moves, reward = table.transition.matrix(states), table.reward.reshape(states, -1)
-    live = (reward != 0).any(axis=1)
-    while (more := (moves @ live).reshape(states, -1).any(axis=1) & ~live).any():
-        if clock.expired():
-            return None
-        live = live | more
+    graph = state_graph(table, np.ones(len(table.reward), bool))
+    live = distances(graph, reward.any(axis=1)) < np.inf
     for bonus in problem.typical_reward * np.array(BONUSES):
         values = np.zeros(states)
         for _ in range(MOST_SWEEPS):
             if clock.expired():
                 return None
-            stepped = (reward + (moves @ values).reshape(states, -1)).max(axis=1)
-            if ((values - stepped)[live] >= bonus / 2).all():
-                return Escape(values, bonus / 2)
-            values = stepped + bonus * live
+            backed_up = (reward + (moves @ values).reshape(states, -1)).max(axis=1)
+            if ((values - backed_up)[live] >= bonus / 2).all():
+                return Lyapunov(values, bonus / 2)
+            values = backed_up + bonus * live
     return None

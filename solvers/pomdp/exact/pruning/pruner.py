@@ -1,0 +1,85 @@
+"""Pruning as the solvers see it: arrays in, arrays out, within a budget."""
+
+import numpy as np
+
+from beliefkit.framework.arrays import Floats, Indices
+from beliefkit.solvers.pomdp.exact.budget import Budget, OverBudget
+from beliefkit.solvers.pomdp.exact.pruning.cross_sum import (
+    Traversal,
+    allocate_traversal,
+    find_choices,
+    restart,
+)
+from beliefkit.solvers.pomdp.exact.pruning.simplex import WITNESS, allocate_lp, maximise_margin
+
+SMALL = 2000  # numbers in a job for which allocating would take a good part of the time
+
+
+class Pruner:
+    """Reuses memory between small jobs, so each thread needs its own."""
+
+    def __init__(self, budget: Budget) -> None:
+        self.budget = budget
+        self._small: dict[tuple[int, int], Traversal] = {}  # by the numbers of sets and states
+
+    def prune(self, vectors: Floats, tolerance: float) -> tuple[Indices, Floats, float]:
+        """Which of `vectors` [state, vector] to keep, a belief where each is best, and the loss.
+
+        No belief loses more than the loss, which is within the tolerance. Of equal vectors the
+        first is kept.
+        """
+        states, count = vectors.shape
+        traversal = self._traversal(1, states, count)
+        choices, loss = self._traverse(vectors[None], traversal, tolerance, count)
+        kept = choices[:, 0]
+        kept.sort()
+        if len(kept) == 1:
+            return kept, np.full((1, states), 1 / states), loss
+        return kept, traversal.witnesses[0, kept], loss
+
+    def cross_sum(self, sets: Floats, tolerance: float, most: int) -> tuple[Indices, float]:
+        """The sums of one vector from each of `sets` [set, state, vector] that make up the envelope
+        of all such sums, as choices [sum, set]; and the loss. More than `most` are over budget."""
+        return self._traverse(sets, self._traversal(*sets.shape), tolerance, most)
+
+    def excess(self, vectors: Floats, rivals: Floats, accuracy: float) -> float:
+        """An upper bound on how far one envelope rises above another; both are [vector, state].
+
+        It is at most four times the true figure, or else within the accuracy.
+        """
+        table = np.concatenate([rivals, vectors]).T
+        lp, bound = allocate_lp(*table.shape), 0.0
+        lp.table[:, : table.shape[1]] = table
+        for column in range(len(rivals), table.shape[1]):
+            self.budget.check_time()
+            verdict, margin = maximise_margin(lp, column, len(rivals), accuracy)
+            while verdict == WITNESS:
+                accuracy = 4 * margin
+                verdict, margin = maximise_margin(lp, column, len(rivals), accuracy)
+            bound = max(bound, margin)
+        return bound
+
+    def _traversal(self, sets: int, states: int, count: int) -> Traversal:
+        if sets * states * count > SMALL:
+            # The table of set sizes by depth is seldom filled far, and its entries are narrow.
+            self.budget.check_size(sets**2 // 16)
+            return allocate_traversal(sets, states, count)
+        if (sets, states) not in self._small:
+            self._small[sets, states] = allocate_traversal(sets, states, SMALL // (sets * states))
+        return self._small[sets, states]
+
+    def _traverse(
+        self, sets: Floats, traversal: Traversal, tolerance: float, most: int
+    ) -> tuple[Indices, float]:
+        budget = self.budget
+        restart(traversal, sets.shape[2])
+        batches, total, loss, depth = [], 0, 0.0, 0
+        while depth >= 0:
+            depth, found, lost = budget.run(
+                find_choices, sets, traversal, depth, tolerance, work=sets.size * sets.shape[2]
+            )
+            batches.append(traversal.choices[:found].copy())
+            total, loss = total + found, max(loss, lost)
+            if total > most:
+                raise OverBudget
+        return np.concatenate(batches) if len(batches) > 1 else batches[0], loss

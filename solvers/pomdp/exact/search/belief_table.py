@@ -1,0 +1,179 @@
+"""The beliefs that a search has met, in a hash table, so that each is solved once."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from beliefkit.framework.arrays import Floats, Indices, Rows
+from beliefkit.framework.kernels import wide
+from beliefkit.solvers.pomdp.dynamics import Dynamics, Outcomes, propagate
+from beliefkit.solvers.pomdp.exact.budget import MOST_VALUES
+from beliefkit.solvers.pomdp.exact.small_kernels import small_inner_kernel, small_kernel
+
+NONE = -1  # in place of a node or an action
+TIE = 1e-13  # relative
+
+_NODE = np.dtype(
+    [
+        ("value", np.float64),  # an upper bound until the node is solved
+        ("key", np.int64),  # the hash of its belief
+        ("action", np.int32),  # the best one, once the node is solved
+        ("next", np.int32),  # in its bucket
+    ]
+)
+_IN_USE = np.dtype([("nodes", np.int64), ("buckets", np.int64)])
+
+
+class BeliefTable(NamedTuple):
+    """Beliefs at one stage that agree to twelve digits in every state are one node."""
+
+    upper: Floats  # [place, action]: upper bounds on action values, exact at the last stage
+    used: Any  # the numbers of `nodes` and of `buckets`, a power of two
+    nodes: Any  # [node]
+    beliefs: Rows  # [node, place]
+    buckets: Indices  # [key % buckets] -> first node
+    digits: NDArray[np.int64]  # [state]: scratch, all zero between calls
+    scores: Floats  # [action]: scratch
+
+
+def allocate_table(upper: Floats, states: int, nodes: int) -> BeliefTable:
+    """Memory is reserved for that many nodes, and touched only as the table fills."""
+    entries = min(nodes * states, MOST_VALUES)
+    beliefs = Rows(np.empty(nodes + 1, np.int32), np.empty(entries, np.int32), np.empty(entries))
+    buckets = np.empty(2 * nodes, np.int32)
+    beliefs.first[0], buckets[0] = 0, NONE
+    return BeliefTable(
+        upper=upper,
+        used=np.array([(0, 1)], _IN_USE)[0],
+        nodes=np.empty(nodes, _NODE),
+        beliefs=beliefs,
+        buckets=buckets,
+        digits=np.zeros(states, np.int64),
+        scores=np.empty(upper.shape[1]),
+    )
+
+
+@small_kernel
+def has_room(table: BeliefTable, outcomes: Outcomes) -> bool:
+    """Whether one more belief, or all the children of one, are sure to fit."""
+    count, joint = table.used.nodes, outcomes.joint
+    entries = table.beliefs.first[count] + len(joint.weight)
+    return count + len(joint.first) <= len(table.nodes) and entries <= len(table.beliefs.weight)  # type: ignore[no-any-return]
+
+
+@small_inner_kernel
+def expand(
+    dynamics: Dynamics,
+    table: BeliefTable,
+    outcomes: Outcomes,
+    node: int,
+    action: int,
+    stored_places: int,
+    children: Indices,
+    chances: Floats,
+) -> float:
+    """Fill in the node and the chance that follow each observation, and give the reward.
+
+    Children beyond `stored_places` get no node; their value is added to the reward instead.
+    """
+    first, place, weight = joint = outcomes.joint
+    value = propagate(dynamics, table.beliefs, node, action, outcomes)
+    for seen in range(len(children)):
+        child, chance = NONE, 0.0
+        for entry in range(first[seen], first[seen + 1]):
+            chance += weight[entry]
+        if chance > 0 and place[first[seen]] < stored_places:
+            child = find_or_add(table, joint, seen, chance)
+        elif chance > 0:
+            scores = table.scores
+            bound_actions(table.upper, joint, seen, scores)
+            value += dynamics.discount * scores[first_best(scores)]
+        children[seen], chances[seen] = child, chance
+    return value
+
+
+@small_kernel
+def find_or_add(table: BeliefTable, rows: Rows, row: int, total: float) -> int:
+    """The node for a row over places, divided by its total. A new node needs room."""
+    upper, used, nodes, beliefs, buckets, digits, scores = table
+    first, place, weight = beliefs
+    new, source = wide(used.nodes), rows.first[row]
+    begin, size = first[new], rows.first[row + 1] - source
+    offset = rows.column[source] // len(digits) * len(digits)  # the stage's first place
+
+    # The belief is written where a new node's would go, and spread out by state for comparison.
+    key = 0
+    for i in range(size):
+        place[begin + i] = here = rows.column[source + i]
+        weight[begin + i] = chance = rows.weight[source + i] / total
+        digits[here - offset] = rounded = _leading_bits(chance)
+        mixed = (rounded ^ (here * 0x2545F4914F6CDD1D)) * 0x5851F42D4C957F2D
+        key += (mixed ^ (mixed >> 29)) * 0x14057B7EF767814F >> 24  # a sum, as rows are unsorted
+    node = wide(buckets[key & (used.buckets - 1)])
+    while node != NONE:
+        start, end = first[node], first[node + 1]
+        if (
+            nodes[node].key == key
+            and end - start == size
+            and 0 <= place[start] - offset < len(digits)
+        ):
+            same = True
+            for entry in range(start, end):
+                same &= digits[place[entry] - offset] == _leading_bits(weight[entry])
+            if same:
+                break
+        node = nodes[node].next
+    for i in range(size):
+        digits[place[begin + i] - offset] = 0
+    if node != NONE:
+        return node
+
+    first[new + 1], used.nodes = begin + size, new + 1
+    bound_actions(upper, beliefs, new, scores)
+    best, is_last_stage = first_best(scores), offset + len(digits) == len(upper)
+    added = nodes[new]
+    added.value, added.key, added.action = scores[best], key, best if is_last_stage else NONE
+    _link(used, nodes, buckets, new)
+    return new
+
+
+@small_inner_kernel
+def bound_actions(upper: Floats, rows: Rows, row: int, bounds: Floats) -> None:
+    """bounds = rows[row] @ upper"""
+    first, place, weight = rows
+    for action in range(len(bounds)):
+        total = 0.0
+        for entry in range(first[row], first[row + 1]):
+            total += weight[entry] * upper[place[entry], action]
+        bounds[action] = total
+
+
+@small_inner_kernel
+def first_best(values: Floats) -> int:
+    """The first position of the maximum, to within rounding."""
+    best = 0
+    for i in range(1, len(values)):
+        top = values[best]
+        if top == -np.inf or values[i] > top + TIE * abs(top):
+            best = i
+    return best
+
+
+@small_inner_kernel
+def _link(used: Any, nodes: Any, buckets: Indices, new: int) -> None:
+    """Put a new node in its bucket, doubling the buckets when they are as many as the nodes."""
+    first = new
+    if new == used.buckets:
+        first, used.buckets = 0, 2 * new
+        for bucket in range(2 * new):
+            buckets[bucket] = NONE
+    for node in range(first, new + 1):
+        bucket = nodes[node].key & (used.buckets - 1)
+        nodes[node].next, buckets[bucket] = buckets[bucket], node
+
+
+@small_inner_kernel
+def _leading_bits(chance: float) -> np.int64:
+    """The number's bits, rounded to 40 of the 52 in its mantissa."""
+    return (np.float64(chance).view(np.int64) + 2048) >> 12

@@ -1,0 +1,133 @@
+"""Depth-first expectimax over beliefs, skipping the actions that an upper bound rules out."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from beliefkit.framework.arrays import Floats, Indices
+from beliefkit.solvers.pomdp.dynamics import Dynamics, Outcomes
+from beliefkit.solvers.pomdp.exact.budget import Budget, OverBudget
+from beliefkit.solvers.pomdp.exact.search.belief_table import (
+    NONE,
+    TIE,
+    BeliefTable,
+    bound_actions,
+    expand,
+    first_best,
+    has_room,
+)
+from beliefkit.solvers.pomdp.exact.small_kernels import small_inner_kernel, small_kernel
+
+WORK_PER_CALL = 5e6  # multiplications, if every belief held every state
+_SOLVED, _TABLE_FULL = -1, -2  # in place of a depth
+
+_FRAME = np.dtype(
+    [
+        ("node", np.int64),
+        ("action", np.int64),  # the one being tried; NONE on arrival
+        ("reward", np.float64),  # the part of its value that does not depend on stored children
+        ("best_action", np.int64),
+        ("best_value", np.float64),
+    ]
+)
+
+
+class _Stack(NamedTuple):
+    frames: Any  # [depth]
+    untried: Floats  # [depth, action]: upper bounds; minus infinity once tried
+    children: Indices  # [depth, observation] -> node or NONE, after the action being tried
+    chances: Floats  # [depth, observation]
+
+
+def solve_node(
+    dynamics: Dynamics, table: BeliefTable, outcomes: Outcomes, root: int, budget: Budget
+) -> None:
+    """Give the root, and every node that its best plan leads to, its value and best action."""
+    if table.nodes[root]["action"] != NONE:
+        return
+    horizon, actions = dynamics.layers, dynamics.actions
+    stack = _Stack(
+        np.empty(horizon, _FRAME),
+        np.empty((horizon, actions)),
+        np.empty((horizon, dynamics.observations), np.int32),
+        np.empty((horizon, dynamics.observations)),
+    )
+    stack.frames[0] = (root, NONE, 0.0, NONE, -np.inf)
+    depth, steps = 0, steps_per_call(dynamics, outcomes)
+    while depth != _SOLVED:
+        depth = _advance(dynamics, table, outcomes, stack, depth, steps)
+        budget.check_time()
+        if depth == _TABLE_FULL:
+            raise OverBudget
+
+
+def steps_per_call(dynamics: Dynamics, outcomes: Outcomes) -> int:
+    """How many beliefs a kernel may expand before Python must look at the clock and at Ctrl-C."""
+    moves = dynamics.states * dynamics.moves_per_pair
+    return 1 + int(WORK_PER_CALL / (moves + dynamics.actions * len(outcomes.joint.weight)))
+
+
+@small_kernel
+def _advance(
+    dynamics: Dynamics,
+    table: BeliefTable,
+    outcomes: Outcomes,
+    stack: _Stack,
+    depth: int,
+    steps: int,
+) -> int:
+    """Take some steps of the search, and give the depth to go on from."""
+    nodes = table.nodes
+    before_last_stage = len(table.upper) - dynamics.states
+    for _ in range(steps):
+        frame, untried = stack.frames[depth], stack.untried[depth]
+        children, chances = stack.children[depth], stack.chances[depth]
+        if frame.action == NONE:
+            bound_actions(table.upper, table.beliefs, frame.node, untried)
+        else:
+            future, unsolved = _expected_value(nodes, children, chances)
+            value = frame.reward + dynamics.discount * future
+            if _beats(frame, value, frame.action < frame.best_action):
+                if unsolved != NONE:
+                    depth += 1
+                    below = stack.frames[depth]
+                    below.node, below.action, below.best_action = unsolved, NONE, NONE
+                    continue
+                frame.best_value, frame.best_action = value, frame.action
+
+        action = first_best(untried)
+        if untried[action] > -np.inf and _beats(frame, untried[action], np.bool_(True)):
+            if not has_room(table, outcomes):
+                return _TABLE_FULL
+            untried[action], frame.action = -np.inf, action
+            frame.reward = expand(
+                dynamics, table, outcomes, frame.node, action, before_last_stage, children, chances
+            )
+        else:
+            solved = nodes[frame.node]
+            solved.value, solved.action = frame.best_value, frame.best_action
+            depth -= 1
+            if depth == _SOLVED:
+                break
+    return depth
+
+
+@small_inner_kernel
+def _expected_value(nodes: Any, children: Indices, chances: Floats) -> tuple[float, int]:
+    """The mean of the children's values, or of their upper bounds; and the likeliest unsolved."""
+    mean, unsolved, likeliest = 0.0, NONE, 0.0
+    for seen in range(len(children)):
+        child, chance = children[seen], chances[seen]
+        if child != NONE:
+            mean += chance * nodes[child].value
+            if nodes[child].action == NONE and chance > likeliest:
+                unsolved, likeliest = child, chance
+    return mean, unsolved
+
+
+@small_inner_kernel
+def _beats(frame: Any, value: float, wins_ties: bool | np.bool_) -> bool:
+    if frame.best_action == NONE:
+        return True
+    best, rounding = frame.best_value, TIE * abs(frame.best_value)
+    return value >= best - rounding if wins_ties else value > best + rounding  # type: ignore[no-any-return]
