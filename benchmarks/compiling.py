@@ -1,9 +1,9 @@
 """How long compiling takes, beside just calling the model's methods in a loop.
 
 The loop binds each method once and throws every answer away; where the compiler has to find the
-states by exploring, the loop is given them. Times
-are CPU seconds, the least of several alternating runs. Each size runs in a process of its own, and
-memory is how far the first compilation raises that process's peak.
+states by exploring, the loop is given them. Times are CPU seconds, the least of several alternating
+runs. Each size runs in a process of its own, and memory is how far the first compilation raises
+that process's peak.
 """
 
 import argparse
@@ -148,7 +148,8 @@ def timed(work, *arguments):
 
 
 def peak_bytes():
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1024 ** (sys.platform != "darwin"))
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
 
 
 def measure(name, size, repeats):

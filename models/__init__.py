@@ -1,6 +1,8 @@
-"""Ready-made problems and studies."""
+"""Ready-made problems and studies. To add a model, import its class here."""
 
 from typing import Any
+
+from pydantic.alias_generators import to_snake
 
 from beliefkit.framework.declaring.model import Declared
 from beliefkit.models.inventory import SeasonalInventory as SeasonalInventory
@@ -18,18 +20,16 @@ from beliefkit.models.studies import STUDIES as STUDIES
 from beliefkit.models.studies import Study as Study
 from beliefkit.models.tiger import Tiger as Tiger
 
-# By the name that the command line knows them by.
+_SHORT_NAMES = {
+    "SeasonalInventory": "inventory",
+    "DynamicPricing": "pricing",
+    "QueueControl": "queue",
+    "RandomMDP": "random",
+}
+
+# By the name that the command line takes: `rock-sample` for RockSample, unless it has a short one.
 MODELS: dict[str, type[Declared[Any, Any]]] = {
-    "tiger": Tiger,
-    "machine-repair": MachineRepair,
-    "hidden-repair": HiddenRepair,
-    "queue": QueueControl,
-    "pricing": DynamicPricing,
-    "probe": Probe,
-    "rock-sample": RockSample,
-    "screening": Screening,
-    "inventory": SeasonalInventory,
-    "river-swim": RiverSwim,
-    "jump-river-swim": JumpRiverSwim,
-    "random": RandomMDP,
+    _SHORT_NAMES.get(name, to_snake(name).replace("_", "-")): model
+    for name, model in globals().items()
+    if isinstance(model, type) and issubclass(model, Declared) and model is not Declared
 }

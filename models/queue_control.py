@@ -17,11 +17,11 @@ from beliefkit.framework.declaring.model import MDP, Probability
 
 Speed = Literal["slow", "fast"]
 
-INDEX = {"slow": 0, "fast": 1}
+INDEX = {"slow": 0, "fast": 1}  # into `service` and `costs`
 
 
 class QueueControl(MDP[int, Speed]):
-    """Serve a queue slowly and cheaply, or fast and dearly.
+    """Serve a queue slowly and cheaply, or fast at a higher cost. The state is its length.
 
     `arrivals` is the mean of a Poisson count, or the (n, p) of a binomial one.
     """
@@ -40,9 +40,12 @@ class QueueControl(MDP[int, Speed]):
         return Uniform(self.states())
 
     def transition(self, state: int, action: Speed) -> Outcome[int]:
-        served = Bernoulli(self.service[INDEX[action]] if state else 0)
-        changes = independent(self._arrivals(), served)
-        return changes.map(lambda change: min(self.capacity, state + change[0] - change[1]))
+        def length_after(events: tuple[int, bool]) -> int:
+            arrived, served = events
+            return min(self.capacity, state + arrived - served)
+
+        service = Bernoulli(self.service[INDEX[action]] if state else 0)
+        return independent(self._arrivals(), service).map(length_after)
 
     def reward(self, state: int, action: Speed) -> float:
         return -self.costs[INDEX[action]] - self.waiting_cost * state

@@ -41,16 +41,19 @@ class RandomMDP(MDP[int, int]):
         return 0
 
     def transition(self, state: int, action: int) -> Outcome[int]:
-        return dict(enumerate(self._drawn[0][state][action]))
+        transitions, _ = self._drawn
+        return dict(enumerate(transitions[state][action]))
 
     def reward(self, state: int, action: int) -> float:
-        return self._drawn[1][state][action]
+        _, rewards = self._drawn
+        return rewards[state][action]
 
     @cached_property
     def _drawn(self) -> tuple[list[list[list[float]]], list[list[float]]]:
         """Transitions [state, action, next] and rewards [state, action]."""
         random = np.random.default_rng(self.seed)
         pairs = (self.state_count, self.action_count)
+        # Exponential weights, once normalised, are uniform on the simplex.
         weights = -np.log1p(-random.random((*pairs, self.state_count)))
         transitions = weights / weights.sum(axis=2, keepdims=True)
         return transitions.tolist(), random.random(pairs).tolist()

@@ -56,5 +56,5 @@ class JumpRiverSwim(RiverSwim):
         else:
             strokes = [(down, 0.1), (state, 0.6), (up, 0.3 - self.jump)]
         jumps = [(place, self.jump / self.length) for place in self.states()]
-        places, chances = zip(*strokes, *jumps, strict=True)
-        return Categorical(places, chances)
+        moves = strokes + jumps  # in which a place may come twice
+        return Categorical([place for place, _ in moves], [chance for _, chance in moves])

@@ -18,6 +18,8 @@ from beliefkit.models.repair import HiddenRepair, MachineRepair
 
 @dataclass(frozen=True)
 class Study:
+    """A family of candidates, built on first use, and the number of episodes to learn it in."""
+
     description: str
     episodes: int
     build: Callable[[], Family] = field(repr=False)
@@ -28,7 +30,11 @@ class Study:
 
 
 def _pricing(demand: Literal["poisson", "binomial"], *markets: tuple[int, float]) -> Family:
-    return Family(DynamicPricing(demand=demand, market=m, sensitivity=s) for m, s in markets)
+    """A candidate for each pair of a market's size and its sensitivity to price."""
+    return Family(
+        DynamicPricing(demand=demand, market=size, sensitivity=sensitivity)
+        for size, sensitivity in markets
+    )
 
 
 def _pricing_hierarchy() -> Family:

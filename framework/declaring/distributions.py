@@ -155,7 +155,7 @@ class Uniform(Distribution[Value]):
     @overload
     def __init__(self: "Uniform[Any]", values: object) -> None: ...
     def __init__(self, values: Any) -> None:
-        if isinstance(values, type) or get_origin(values) or not isinstance(values, Iterable):
+        if get_origin(values) or not isinstance(values, Iterable):  # an Enum is iterable as it is
             if (finite := finite_type(values)) is None:
                 raise ModelError(f"Uniform needs a collection or a finite type, not {values!r}")
             values = finite.values()

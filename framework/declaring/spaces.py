@@ -10,9 +10,12 @@ from itertools import chain, product
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_origin, get_type_hints
 
+import numpy as np
 from pydantic import BaseModel
 
 from beliefkit.framework.errors import ModelError
+
+_OTHER_INTEGERS = (bool, np.bool_, np.integer)
 
 
 class Finite(NamedTuple):
@@ -175,7 +178,7 @@ def conversion(kind: Any) -> Callable[[Any], Any]:
     if get_origin(kind) is Annotated:
         return conversion(get_args(kind)[0])
     if kind is int:
-        return lambda label: int(label) if type(label) is bool else label
+        return lambda label: int(label) if isinstance(label, _OTHER_INTEGERS) else label
     if _is_named_tuple(kind):
         size = len(kind._fields)
         return lambda label: kind(*label) if type(label) is tuple and len(label) == size else label

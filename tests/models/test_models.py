@@ -1,9 +1,10 @@
 import math
 import pickle
+import re
 
 import numpy as np
 import pytest
-from references import reference
+from references import ROOT, reference
 from scipy import stats
 
 import beliefkit as bk
@@ -17,6 +18,14 @@ def test_every_model_compiles_and_survives_pickling(name):
     model = models.MODELS[name]()
     assert model.compile().name == type(model).__name__
     assert pickle.loads(pickle.dumps(model)) == model == model.model_copy()
+
+
+def test_importing_a_class_registers_it_under_its_documented_name():
+    manual = (ROOT / "docs" / "declaring.md").read_text(encoding="utf-8")
+    manual = manual.partition("## Built-in models")[2]
+    documented = re.findall(r"^\| `([a-z-]+)` \| `([A-Z]\w+)", manual, re.MULTILINE)
+    assert documented
+    assert {(name, model.__name__) for name, model in models.MODELS.items()} >= set(documented)
 
 
 @pytest.mark.parametrize("name", reference("learning"))

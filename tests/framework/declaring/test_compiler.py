@@ -2,12 +2,13 @@ import gc
 import math
 from fractions import Fraction
 from functools import cached_property
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
 import numpy as np
 import pytest
 from hypothesis import given
 from pydantic import Field, ValidationError
+from scipy import stats
 
 import beliefkit as bk
 from beliefkit import testing
@@ -183,6 +184,31 @@ def test_exploring_stops_at_the_horizon():
     assert len(Walk(horizon=3).compile(horizon=5).states) == 6
 
 
+def test_explored_states_take_their_declared_type():
+    class Pumps(NamedTuple):
+        first: bool
+        second: bool
+        age: int
+
+    class Station(bk.MDP[Pumps, bool]):
+        horizon: int = 3
+
+        def initial(self):
+            return True, True, 0
+
+        def transition(self, pumps, action):
+            first, second = (bk.Bernoulli(0.5 * works) for works in pumps[:2])
+            return bk.independent(first, second, pumps.age + 1)
+
+        def reward(self, pumps, action):
+            return pumps.first + pumps.second
+
+    assert set(map(type, Station().compile().states)) == {Pumps}
+    assert testing.optimal_value(Station()) == pytest.approx(2 + 1 + 0.5)
+    counts = variant(Walk, transition=lambda *_: {True: 0.5, np.int64(2): 0.5})().compile()
+    assert list(map(repr, counts.states)) == ["0", "1", "2"]
+
+
 def test_a_space_that_was_wholly_explored_is_not_cut():
     model = variant(Walk, terminal=lambda _, state: state == 2)(horizon=2)
     assert model.compile().compile(horizon=math.inf).horizon is None
@@ -263,6 +289,13 @@ def test_methods_see_the_horizon_in_force():
         ("transition", "c", "'c', which is not one of the states"),
         ("transition", None, "None"),
         ("transition", ["a", "b"], "list"),
+        ("transition", ("a", bk.Bernoulli(0.5)), r"independent\(\)"),
+        ("transition", stats.poisson(2), "scipy.stats"),
+        ("transition", {"a": 0.5}, "a dict keeps only the last"),
+        ("transition", 0.1 + 0.2, "floats must match exactly"),
+        ("reward", bk.Poisson(2), r"use expect\(\)"),
+        ("allowed", None, "True or False for this action, not None"),
+        ("allowed", ["stay"], "True or False"),
         ("reward", math.inf, "inf"),
         ("reward", None, "None, not a number"),
     ],
@@ -297,6 +330,21 @@ def test_a_bad_answer_is_named(method, answer, words):
         (Trip, {"observe": lambda *_: 0}, "is an MDP"),
         (Trip, {"reward": lambda _, s, a, to: 0}, r"must be reward\(self, state, action\)"),
         (Trip, {"reward": lambda _, s, a, t=0: 0}, "did you mean stage"),
+        (Trip, {"terminal_cost": lambda *_: 0}, r"did you mean final_reward\(\)"),
+        (Trip, {"reward": lambda _, action, state: 0}, r"order.*reward\(self, state, action\)"),
+        (Trip, {"transition_reward": lambda _, here, there, action: 0}, "another order"),
+        (Tiger, {"observe": lambda _, s, a: s}, r"order.*observe\(self, action, next_state\)"),
+        (Walk, {"initial": lambda _: (0, bk.Poisson(1))}, r"initial\(\).*independent\(\)"),
+        (Walk, {"transition": lambda _, s, a: s - bk.Poisson(1)}, r"not a number.*map\(\)"),
+        (
+            Trip,
+            {
+                "reward": lambda *_: 1e308,
+                "transition": lambda *_: {"a": 0.9, "b": 0.1},
+                "transition_reward": lambda _, s, a, to: 1e308 * (to == "b"),
+            },
+            "state 'a', action 'stay' is inf",
+        ),
         (Trip, {"terminal": lambda _, s, stage=0: False}, "cannot take a stage"),
         (Trip, {"__annotations__": {"reward": float}, "reward": 1.0}, "field named like"),
     ],
@@ -312,6 +360,8 @@ def test_helpers_and_parameter_names_are_the_users_own():
         transition_cost=lambda _: 1,
         rewards=lambda _: 2,
         reward=lambda self, stage, action: self.rewards(),
+        transition=lambda self, x, s: x,
+        allowed=lambda self, a, b: np.True_,
     )
     assert not model().compile().staged
 
@@ -400,7 +450,7 @@ class Idle(bk.MDP[int, int]):
 )
 def test_slips_and_hopeless_sizes_are_refused(methods, fields, words):
     with pytest.raises(bk.ModelError, match=words):
-        type("Variant", (Idle,), {"__module__": __name__, **methods})(**fields).compile()
+        variant(Idle, **methods)(**fields).compile()
 
 
 @pytest.mark.parametrize("form", [dict, bk.Categorical])

@@ -119,6 +119,16 @@ def test_a_file_without_observations_is_an_mdp(read):
     assert model.table().realised_reward.tolist() == [1, 2, 5, 6, 3, 4, 7, 7]
 
 
+def test_words_of_any_length_are_told_apart(read):
+    names = ["a", "ab", "abc" * 3000, "7x"]
+    model = read(
+        f"discount: 1 values: reward actions: 1 states: {' '.join(names)} T: 0 identity "
+        + " ".join(f"R: 0 : {name} : * {10**place}" for place, name in enumerate(names * 60, -200))
+        + " R: 0 : 001 : * 5"
+    )
+    assert model.table().reward.tolist() == [1e36, 5, 1e38, 1e39]
+
+
 @pytest.mark.parametrize(
     ("states", "start", "expected"),
     [

@@ -47,6 +47,24 @@ def test_the_users_arrays_are_neither_kept_nor_changed():
     assert np.allclose(model.dense().transition, MOVES)
 
 
+@pytest.mark.parametrize("actions", [1, 2])
+def test_the_users_sparse_matrices_are_not_tidied_in_place(actions):
+    weights, columns = [0.5, 0.5 + 1e-12, 0, 1], [1, 0, 0, 1]
+    matrix = sparse.csr_array((weights, columns, [0, 2, 4]))
+    given = [matrix] * actions
+    model = bk.TabularPOMDP(given, emission=given, transition_reward=given, terminal=[1])
+    assert (matrix.data.tolist(), matrix.indices.tolist()) == (weights, columns)
+    assert model.dense().reward[:, 0] == pytest.approx([0.5, 0])
+
+
+@pytest.mark.parametrize("staged", ["emission", "transition"])
+def test_one_array_with_stages_gives_a_table_for_each(staged):
+    arrays = {"transition": MOVES, "emission": MOVES} | {staged: [MOVES, MOVES[::-1]]}
+    dense = bk.TabularPOMDP(reward=REWARD, horizon=2, **arrays).dense()
+    for name in arrays:
+        assert np.array_equal(getattr(dense, name), np.broadcast_to(arrays[name], (2, 2, 2, 2)))
+
+
 def test_single_precision_is_allowed_its_own_rounding():
     thirds = np.full((1, 3, 3), 1 / 3, np.float32)
     model = bk.TabularMDP(thirds, np.zeros((3, 1)))
@@ -114,6 +132,11 @@ def test_dense_gives_the_constructor_its_arguments_back(model):
         ({"transition": MOVES[0]}, "one matrix for each action"),
         ({"reward": [[1, 2], [np.inf, 4]]}, "state 'high', action 'wait' is inf"),
         ({"reward": [1, 2]}, r"\[state, action\] is \(2, 2\)"),
+        ({"transition": np.full((3, 2, 3), 1 / 3)}, r"must be \[action, state, next\]"),
+        ({"reward": MOVES}, "use transition_reward"),
+        ({"reward": REWARD + 1j}, "real numbers"),
+        ({"transition": [sparse.csr_array(m + 0j) for m in MOVES]}, "real numbers"),
+        ({"emission": None}, "emission must be"),
         ({"reward": None}, "at least one"),
         ({"reward": [REWARD] * 3, "horizon": 2}, "3 stages"),
         ({"start": [0.5, 0.4]}, "start"),
