@@ -223,6 +223,8 @@ def _names(candidates: Sequence[Any]) -> tuple[str, ...]:
 
 
 def _setting(value: Any) -> str:
+    if isinstance(value, np.ndarray):
+        return " ".join(np.array2string(value, separator=", ").split())  # on one line
     return f"{value:.6g}" if isinstance(value, float) else text(value)
 
 

@@ -125,6 +125,12 @@ class Declared(BaseModel, Generic[State, Action]):
         if len(alias.__args__) != len(variables := vars(cls)["__parameters__"]):
             names = ", ".join(variable.__name__ for variable in variables)
             raise ModelError(f"{cls.__name__} takes {len(variables)} types: [{names}]")
+        for kind in alias.__args__:
+            if isinstance(kind, range | list | tuple | set):
+                raise ModelError(
+                    f"{cls.__name__}[...] takes types, and {kind!r} is not one; "
+                    "use a Literal, or a type such as int with a method such as states()"
+                )
         return alias
 
     def __init_subclass__(cls, **options: Any) -> None:
@@ -208,11 +214,11 @@ def own_methods(model: Declared[Any, Any]) -> dict[str, Callable[..., Any]]:
 
 
 def _with_criterion(model: Declared[Any, Any], criterion: Criterion) -> Declared[Any, Any]:
-    """A copy whose methods see the horizon and discount in force, and no stale cached value.
-
-    It is not validated again, since the class may demand a narrower range than `solve` does.
-    """
+    """A copy whose methods see the horizon and discount in force, and no stale derived value."""
     fields = {"horizon": criterion.horizon or model.horizon, "discount": criterion.discount}
+    if model.__pydantic_post_init__:  # only the constructor can derive private attributes again
+        return model.model_copy(update=fields)
+    # Not validated: a rule such as len(prices) == horizon need not forbid a shorter horizon.
     copy = BaseModel.model_copy(model, update=fields)
     for name in list(vars(copy)):
         if isinstance(getattr(type(model), name, None), cached_property):

@@ -159,11 +159,14 @@ def _fields(record: Any, scope: dict[str, Any]) -> dict[str, Any]:
 def membership(kind: Any) -> Callable[[Any], bool]:
     """A quick test of a label against a type that is not finite.
 
-    It catches only an integer out of bounds, and the None of a forgotten `return`.
+    It catches an integer out of bounds, a collection where a number is declared, and the None of a
+    forgotten `return`. Anything else passes, such as one state "done" among numbers.
     """
     if get_origin(kind) is Annotated and get_args(kind)[0] is int:
         low, high, _ = _integer_limits(get_args(kind)[1:])
         return lambda label: hasattr(label, "__index__") and low <= label <= high
+    if kind in (int, float):
+        return lambda label: not isinstance(label, (tuple, range, type, NoneType))
     if kind in (Any, object) or not isinstance(get_origin(kind) or kind, type):
         return lambda label: True
     return lambda label: label is not None or NoneType in get_args(kind)

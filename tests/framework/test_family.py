@@ -60,6 +60,14 @@ def test_long_parameters_stay_out_of_the_names():
     assert family.names == ("Shop #0", "Shop #1")
 
 
+def test_an_array_parameter_is_named_on_one_line():
+    class Chain(Jumps):
+        moves: np.ndarray = np.eye(2, dtype=int)
+
+    family = bk.Family.over(Chain(), moves=[Chain().moves, 1 - Chain().moves])
+    assert family.names == ("moves=[[1, 0], [0, 1]]", "moves=[[0, 1], [1, 0]]")
+
+
 def test_a_hierarchy_multiplies_its_priors():
     small = bk.Family([MachineRepair(stay=0.1)], observe_rewards=True)
     large = bk.Family.over(MachineRepair(wear="geometric"), p=[0.2, 0.4], prior=[0.25, 0.75])

@@ -17,7 +17,12 @@ from beliefkit.framework.checks import require_finite
 from beliefkit.framework.declaring.compiler.exploration import Exploration
 from beliefkit.framework.declaring.compiler.numbering import Numbering
 from beliefkit.framework.declaring.compiler.source import Source, Step
-from beliefkit.framework.declaring.compiler.tabulation import Buffer, raise_in_context, tabulate
+from beliefkit.framework.declaring.compiler.tabulation import (
+    Buffer,
+    as_verdict,
+    raise_in_context,
+    tabulate,
+)
 from beliefkit.framework.labels import END, Space, show
 from beliefkit.framework.table import Part, Table, assemble
 from beliefkit.framework.tabular import Tabular, TabularMDP, TabularPOMDP
@@ -75,7 +80,7 @@ def _terminal(source: Source, labels: list[Any], known: Flags) -> Flags:
     if (is_terminal := source.methods.get("terminal")) is not None:
         for state in range(len(known), len(labels)):
             try:
-                terminal[state] = bool(is_terminal(labels[state]))
+                terminal[state] = as_verdict(is_terminal(labels[state]), "terminal")
             except Exception as error:
                 raise_in_context(error, source.name, f"state {show(labels[state])}")
     return terminal

@@ -128,13 +128,14 @@ class Tabulator:
         for state in self.states if stop is None else self.states[self.done : stop]:
             action = _NO_ACTION
             try:
-                if terminal is not None and terminal(state):
+                ended = terminal is not None and terminal(state)
+                if ended is not False and as_verdict(ended, "terminal"):
                     self._add_terminal(state)
                     continue
                 for action in actions:
                     if allowed is not None:
                         if type(verdict := allowed(state, action)) is not bool:
-                            verdict = _as_verdict(verdict)
+                            verdict = as_verdict(verdict, "allowed")
                         verdicts.append(verdict)
                         if not verdict:
                             continue
@@ -253,8 +254,12 @@ class Tabulator:
         return f"{self._name_pair(what, pair)}, outcome {show(label)}"
 
 
-def _as_verdict(result: Any) -> bool:
-    """What `allowed` returned, as a bool. A forgotten `return` or a list of actions is refused."""
-    if result is None or isinstance(result, (list, set, range)):
-        raise ModelError(f"allowed() must return True or False for this action, not {result!r}")
+def as_verdict(result: Any, method: str) -> bool:
+    """What `allowed` or `terminal` returned, as a bool.
+
+    A collection would always count as true. None is a forgotten `return` in `allowed`, but means
+    false in the usual `terminal`, which returns True under one `if`.
+    """
+    if isinstance(result, (list, set, range)) or (result is None and method == "allowed"):
+        raise ModelError(f"{method}() must return True or False, not {result!r}")
     return bool(result)

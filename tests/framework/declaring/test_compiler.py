@@ -278,6 +278,24 @@ def test_methods_see_the_horizon_in_force():
     assert (model.horizon, model.last, model.model_copy(update={"horizon": 9}).last) == (5, 4, 8)
 
 
+def test_private_attributes_follow_the_horizon_in_force():
+    class Deadline(Trip):
+        _last: int
+
+        def model_post_init(self, context):
+            self._last = self.horizon - 1
+
+        def reward(self, state, action, stage=0):
+            return stage == self._last
+
+    assert testing.optimal_value(Deadline(horizon=5).compile(horizon=2)) == 1
+
+
+def test_values_are_not_taken_for_a_type():
+    with pytest.raises(bk.ModelError, match=r"range\(0, 3\) is not one"):
+        bk.MDP[range(3), bool]
+
+
 @pytest.mark.parametrize(
     ("method", "answer", "words"),
     [
@@ -294,7 +312,7 @@ def test_methods_see_the_horizon_in_force():
         ("transition", {"a": 0.5}, "a dict keeps only the last"),
         ("transition", 0.1 + 0.2, "floats must match exactly"),
         ("reward", bk.Poisson(2), r"use expect\(\)"),
-        ("allowed", None, "True or False for this action, not None"),
+        ("allowed", None, "True or False, not None"),
         ("allowed", ["stay"], "True or False"),
         ("reward", math.inf, "inf"),
         ("reward", None, "None, not a number"),
@@ -317,6 +335,9 @@ def test_a_bad_answer_is_named(method, answer, words):
         (Trip, {"states": lambda _: ["a", "a"]}, "'a' is listed twice"),
         (Trip, {"states": lambda _: [["a"]]}, "hashable"),
         (Trip, {"actions": lambda _: []}, "no actions"),
+        (Trip, {"terminal": lambda *_: ["end"]}, r"state 'a': terminal\(\) must return True or"),
+        (Walk, {"initial": lambda _: range(3)}, r"range\(0, 3\), which is not one of the states"),
+        (Walk, {"transition": lambda _, s, a: (s + 1, 0.5)}, r"\(1, 0.5\), which is not one of"),
         (Walk, {"transition": lambda *_: None}, "gives None"),
         (Walk, {"transition": lambda _, s, a: (s, [])}, "hashable"),
         (Tiger, {"observe": lambda *_: "roar"}, "next state Side.LEFT, action 'listen'.*'roar'"),
@@ -362,6 +383,7 @@ def test_helpers_and_parameter_names_are_the_users_own():
         reward=lambda self, stage, action: self.rewards(),
         transition=lambda self, x, s: x,
         allowed=lambda self, a, b: np.True_,
+        terminal=lambda self, s: True if s == "end" else None,
     )
     assert not model().compile().staged
 
