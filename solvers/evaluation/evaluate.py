@@ -2,15 +2,19 @@
 
 import warnings
 
+import numpy as np
+
+from beliefkit.framework.criterion import Criterion
 from beliefkit.framework.errors import ApproximationWarning, ModelError
 from beliefkit.framework.policies.base import Policy
 from beliefkit.framework.policies.controller import controller, setting
 from beliefkit.framework.simulation import sampled
-from beliefkit.framework.tabular import Model
-from beliefkit.solvers.evaluation.controllers import controller_value
-from beliefkit.solvers.evaluation.questioning import as_state_policy, history_value
+from beliefkit.framework.tabular import Model, Tabular
+from beliefkit.solvers.evaluation.black_box import as_state_policy, history_value
+from beliefkit.solvers.evaluation.product_chain import controller_value
 
 MAX_STAGES = 10_000_000
+SAMPLE_STEPS, MOST_SAMPLE_EPISODES = 20_000, 1000  # for checking what a Python policy depends on
 
 
 def evaluate(
@@ -35,23 +39,26 @@ def evaluate(
         )
     if (machine := controller(policy, tabular)) is not None:
         return controller_value(tabular, machine, criterion)
+    return _black_box_value(tabular, policy, criterion)
 
-    trial = sampled(tabular, policy, criterion, 2)
-    episodes = int(min(max(20_000 / (trial.steps.mean() + 1), 2), 1000))
-    watched = list(
-        (trial if episodes == 2 else sampled(tabular, policy, criterion, episodes)).episodes
-    )
-    if (value := history_value(tabular, policy, criterion, watched)) is not None:
+
+def _black_box_value(model: Tabular, policy: Policy, criterion: Criterion) -> float:
+    sample = sampled(model, policy, criterion, 2)
+    episodes = int(np.clip(SAMPLE_STEPS / (sample.steps.mean() + 1), 2, MOST_SAMPLE_EPISODES))
+    if episodes > 2:
+        sample = sampled(model, policy, criterion, episodes)
+    played = list(sample.episodes)
+    if (value := history_value(model, policy, criterion, played)) is not None:
         return value
-    if tabular.kind == "mdp" and (table := as_state_policy(tabular, policy, criterion, watched)):
-        return evaluate(tabular, table)
+    if model.kind == "mdp" and (table := as_state_policy(model, policy, criterion, played)):
+        return evaluate(model, table)
 
-    sample = sampled(tabular, policy, criterion, 10 * episodes)
+    sample = sampled(model, policy, criterion, 10 * episodes)
     unfinished = f", {sample.cut_short:,} of them cut short" if sample.cut_short else ""
     warnings.warn(
         f"this policy cannot be evaluated exactly: {sample.mean:.6g}, with standard error "
         f"{sample.standard_error:.2g}, is the mean of {10 * episodes:,} episodes{unfinished}",
         ApproximationWarning,
-        stacklevel=2,
+        stacklevel=3,
     )
     return sample.mean

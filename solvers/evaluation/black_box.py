@@ -14,38 +14,40 @@ from beliefkit.framework.policies.states import StatePolicy
 from beliefkit.framework.tabular import Tabular
 
 _MOST_HISTORIES = 20_000
-_MOST_QUESTIONS = 2_000_000
+_MOST_CALLS = 2_000_000  # of the policy's act()
 _MOST_DECISIONS = 100_000_000  # stages × states
 
 
-class _News(NamedTuple):
-    """What a policy is told before a decision."""
+class _Input(NamedTuple):
+    """What a policy is given before a decision: a state or an observation, and the last reward."""
 
     seen: Any
     reward: float | None = None
 
 
-_History: TypeAlias = tuple[_News, ...]
+_History: TypeAlias = tuple[_Input, ...]
 _Place: TypeAlias = tuple[int, int]  # layer, state
+# For each place, the one before it on the first history that got there, and the input on arrival.
+_Arrivals: TypeAlias = dict[_Place, tuple[_Place | None, _Input]]
 
 
 def history_value(
     model: Tabular, policy: Policy, criterion: Criterion, sample: Sequence[Episode]
 ) -> float | None:
     """Sum over every history. None if there are too many, or if the policy is seen to be random."""
-    if criterion.horizon is None or criterion.horizon**2 > _MOST_QUESTIONS:
+    if criterion.horizon is None or criterion.horizon**2 > _MOST_CALLS:
         return None
-    if any(_answers(policy, _history_of(episode)) != episode.actions for episode in sample):
+    if any(_replay(policy, _history_of(episode)) != episode.actions for episode in sample):
         return None
-    told = PolicyRun(policy).takes_rewards
-    level = list(_openings(model))
-    total, asked = 0.0, 0
+    takes_rewards = PolicyRun(policy).takes_rewards
+    level = dict(_first_histories(model))  # history -> state -> the probability of both
+    total, calls = 0.0, 0
     for stage in range(criterion.horizon):
         table, weight = model.table(stage), criterion.discount**stage
         last = stage + 1 == criterion.horizon
         onward: dict[_History, dict[int, float]] = {}
-        for history, masses in level:
-            action = model.actions.position(_answers(policy, history)[-1])
+        for history, masses in level.items():
+            action = model.actions.position(_replay(policy, history)[-1])
             for state, mass in masses.items():
                 if (pair := table.pair(state, action)) < 0:
                     raise no_action_error(model, state)
@@ -55,13 +57,13 @@ def history_value(
                         final = criterion.discount * model.final_reward[following]
                         total += weight * mass * chance * final
                     elif not model.terminal[following]:
-                        news = _News(seen, reward if told else None)
-                        held = onward.setdefault((*history, news), {})
+                        given = _Input(seen, reward if takes_rewards else None)
+                        held = onward.setdefault((*history, given), {})
                         held[following] = held.get(following, 0.0) + mass * chance
-            asked += len(history)
-            if len(onward) > _MOST_HISTORIES or asked > _MOST_QUESTIONS:
+            calls += len(history)
+            if len(onward) > _MOST_HISTORIES or calls > _MOST_CALLS:
                 return None
-        level = list(onward.items())
+        level = onward
     return float(total)
 
 
@@ -75,9 +77,8 @@ def as_state_policy(
     if (decisions := _decisions(model, policy, criterion.horizon)) is None:
         return None
     for episode in sample:
-        for stage, (label, taken) in enumerate(
-            zip(episode.states or (), episode.actions, strict=False)
-        ):
+        steps = zip(episode.states or (), episode.actions, strict=False)
+        for stage, (label, taken) in enumerate(steps):
             place = (stage if criterion.horizon else 0, model.states.position(label))
             if decisions.get(place) != model.actions.position(taken):
                 return None
@@ -92,62 +93,68 @@ def _decisions(model: Tabular, policy: Policy, horizon: int | None) -> dict[_Pla
 
     Replaying histories is the cost, so each run goes on for as long as it finds new places.
     """
-    arrivals: dict[_Place, tuple[_Place | None, _News]] = {
-        (0, state): (None, news) for (news,), masses in _openings(model) for state in masses
+    arrivals: _Arrivals = {
+        (0, state): (None, given)
+        for (given,), masses in _first_histories(model)
+        for state in masses
     }
-    pending, decisions, asked = sorted(arrivals), dict[_Place, int](), 0
+    decisions: dict[_Place, int] = {}
+    pending, calls = sorted(arrivals), 0
     while pending:
         if (place := heappop(pending)) in decisions:
             continue
-        *past, news = _route(arrivals, place) if horizon else [_News(model.states[place[1]])]
+        *past, given = _history_to(arrivals, place) if horizon else [_Input(model.states[place[1]])]
         run = PolicyRun(policy)
         for earlier in past:
-            run.ask(*earlier)
-        asked += len(past)
+            run.ask(earlier.seen, earlier.reward)
+        calls += len(past)
         while place not in decisions:
             layer, state = here = place
-            decisions[here] = model.actions.position(run.ask(*news))
-            pair, asked = model.table(layer).pair(state, decisions[here]), asked + 1
-            if pair < 0 or asked > _MOST_QUESTIONS:
+            decisions[here] = model.actions.position(run.ask(given.seen, given.reward))
+            pair, calls = model.table(layer).pair(state, decisions[here]), calls + 1
+            if pair < 0 or calls > _MOST_CALLS:
                 return None
             if layer + 1 == horizon:
                 break
+            # The run goes on to the last undecided place that can follow; the others wait.
             for following, seen, reward, _ in _outcomes(model, layer, pair):
                 onward = (layer + 1 if horizon else 0, following)
                 if model.terminal[following] or onward in decisions:
                     continue
-                place, news = onward, _News(seen, reward)
+                place, given = onward, _Input(seen, reward)
                 if onward not in arrivals:
-                    arrivals[onward] = (here, news)
+                    arrivals[onward] = (here, given)
                     heappush(pending, onward)
     return decisions
 
 
-def _route(arrivals: dict[_Place, tuple[_Place | None, _News]], end: _Place) -> list[_News]:
-    route = []
+def _history_to(arrivals: _Arrivals, end: _Place) -> list[_Input]:
+    history = []
     place: _Place | None = end
     while place is not None:
-        place, news = arrivals[place]
-        route.append(news)
-    return route[::-1]
+        place, given = arrivals[place]
+        history.append(given)
+    return history[::-1]
 
 
-def _openings(model: Tabular) -> Iterator[tuple[_History, dict[int, float]]]:
+def _first_histories(model: Tabular) -> Iterator[tuple[_History, dict[int, float]]]:
     """Each history of a first decision, with the probability of each state that it leaves open."""
     live = np.flatnonzero(model.start * ~model.terminal).tolist()
     if model.kind == "mdp":
         for state in live:
-            yield (_News(model.states[state]),), {state: model.start[state]}
+            yield (_Input(model.states[state]),), {state: model.start[state]}
     elif live:
-        yield (_News(NOTHING),), {state: model.start[state] for state in live}
+        yield (_Input(NOTHING),), {state: model.start[state] for state in live}
 
 
 def _history_of(episode: Episode) -> _History:
     seen = episode.states if episode.observations is None else [NOTHING, *episode.observations]
-    return tuple(map(_News, seen or (), [None, *(episode.rewards or ())]))[:-1]
+    rewards = [None, *(episode.rewards or ())]
+    return tuple(map(_Input, seen or (), rewards))[:-1]  # nothing is decided after the last step
 
 
-def _answers(policy: Policy, history: _History) -> list[Any]:
+def _replay(policy: Policy, history: _History) -> list[Any]:
+    """The actions of a new run that is given this history."""
     run = PolicyRun(policy)
     return [run.ask(seen, reward) for seen, reward in history]
 
