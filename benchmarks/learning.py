@@ -17,9 +17,9 @@ import numpy as np
 from scipy import sparse
 
 import beliefkit as bk
-from beliefkit.learners.episodic.information import information_of
-from beliefkit.learners.episodic.policies import policy_table
-from beliefkit.learners.episodic.ratio import least_ratio, least_ratio_by_cvxpy
+from beliefkit.learners.episodic.algorithms.idps import minimise_ratio, minimise_ratio_by_cvxpy
+from beliefkit.learners.episodic.information_gain import information_table
+from beliefkit.learners.episodic.policy_table import policy_table
 from beliefkit.learners.task import Task
 from beliefkit.models import STUDIES, DynamicPricing
 
@@ -51,9 +51,9 @@ def speed(options):
         # The reference answers by itself once a policy has almost no regret: those are no solves.
         posed = np.flatnonzero(regret.min(axis=1) > 1e-6 * regret.max(axis=1))
         sample = np.random.default_rng(0).choice(posed, options.solves)
-        least_ratio_by_cvxpy(regret[:1], information[:1])
+        minimise_ratio_by_cvxpy(regret[:1], information[:1])
         began = options.clock()
-        least_ratio_by_cvxpy(regret[sample], information[sample])
+        minimise_ratio_by_cvxpy(regret[sample], information[sample])
         theirs = (options.clock() - began) / len(sample) * len(regret)
         rows.append((name, len(regret), ours, theirs))
         totals += rows[-1][1:]
@@ -126,14 +126,17 @@ def error(_):
     rows = []
     for name, family, limit in cases:
         policies = policy_table(Task.of(family, "episodes"))
-        exact, sampled = information_of(policies), information_of(policies, most_listed=0, **limit)
+        exact, sampled = (
+            information_table(policies),
+            information_table(policies, most_listed=0, **limit),
+        )
         assert exact.is_exact
         beliefs = posteriors_met(family)
         truth, estimate = exact.gain(beliefs), sampled.gain(beliefs)
         regret = beliefs @ policies.regret.T
         best, found = (
             ((mix * regret).sum(axis=1) ** 2 / (mix * truth).sum(axis=1))
-            for mix in (least_ratio(regret, truth), least_ratio(regret, estimate))
+            for mix in (minimise_ratio(regret, truth), minimise_ratio(regret, estimate))
         )
         relative = np.abs(estimate / truth - 1)
         shares = (relative[0].max(), relative.mean(), relative.max(), np.mean(found / best - 1))
@@ -195,7 +198,7 @@ def hierarchies(options):
         cells = [
             f"{m:.2f} ± {e:.2f} ({x})" for (m, e), x in zip(ours, printed.values(), strict=True)
         ]
-        policies = len(set(policy_table(result.task).controller))
+        policies = len(set(policy_table(result.task).machine))
         markets = ", ".join(str(tuple(market)) for market in row["markets"])
         rows.append((row["truth"], markets, policies, *cells))
     table(["Truth", "Markets", "Policies", *(f"`{name}`" for name in printed)], rows)

@@ -30,7 +30,6 @@ from beliefkit.framework.labels import END as END
 from beliefkit.framework.simulation import simulate as simulate
 from beliefkit.framework.tabular import TabularMDP as TabularMDP
 from beliefkit.framework.tabular import TabularPOMDP as TabularPOMDP
-from beliefkit.learners.adaptive.floor import regret_floor as regret_floor
 from beliefkit.learners.adaptive.learner import BayesAdaptive as BayesAdaptive
 from beliefkit.learners.continuing.imed import IMEDRL as IMEDRL
 from beliefkit.learners.continuing.q_learning import OptimisticQ as OptimisticQ
@@ -40,11 +39,12 @@ from beliefkit.learners.continuing.thompson.learners import DTS as DTS
 from beliefkit.learners.continuing.thompson.learners import TSDE as TSDE
 from beliefkit.learners.continuing.ucrl import KLUCRL as KLUCRL
 from beliefkit.learners.continuing.ucrl import UCRL2 as UCRL2
-from beliefkit.learners.episodic.bound import regret_bound as regret_bound
-from beliefkit.learners.episodic.rules import IDPS as IDPS
+from beliefkit.learners.episodic.algorithms.idps import IDPS as IDPS
+from beliefkit.learners.episodic.regret_bound import regret_bound as regret_bound
 from beliefkit.learners.episodic.strategy import Strategy as Strategy
 from beliefkit.learners.episodic.view import View as View
 from beliefkit.learners.experiment import experiment as experiment
+from beliefkit.learners.floor.regret_floor import regret_floor as regret_floor
 from beliefkit.learners.learner import Learner as Learner
 from beliefkit.learners.registry import learner as learner
 from beliefkit.learners.registry import register as register

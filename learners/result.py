@@ -127,7 +127,7 @@ class Result:
 
     @cached_property
     def _floor(self) -> float:
-        from beliefkit.learners.adaptive.floor import regret_floor
+        from beliefkit.learners.floor.regret_floor import regret_floor
 
         if self.task.unit != "episodes":
             raise ModelError("the regret floor is for learning over episodes")

@@ -49,6 +49,12 @@ class Task:
         return self.source
 
     @property
+    def horizon(self) -> int:
+        """The length of an episode."""
+        assert self.source.horizon is not None
+        return self.source.horizon
+
+    @property
     def models(self) -> tuple[Tabular, ...]:
         return tuple(self.source.models) if isinstance(self.source, Family) else (self.source,)
 

@@ -11,7 +11,7 @@ from beliefkit.framework.arrays import Floats
 from beliefkit.framework.episode import Episode
 from beliefkit.framework.errors import ModelError
 from beliefkit.framework.family import Family
-from beliefkit.learners.episodic.bound import regret_bound
+from beliefkit.learners.episodic.regret_bound import regret_bound
 from beliefkit.learners.episodic.strategy import Strategy, checked_weights
 from beliefkit.learners.episodic.view import Analysis, View, analysis_of
 from beliefkit.learners.experiment import experiment

@@ -15,7 +15,7 @@ from beliefkit.framework.labels import show
 from beliefkit.learners.continuing.algorithm import Algorithm
 from beliefkit.learners.continuing.hidden_rewards import mean_rewards
 from beliefkit.learners.learner import Agent, Learner
-from beliefkit.learners.posterior import normalised
+from beliefkit.learners.posterior import softmax
 from beliefkit.learners.registry import name_of
 from beliefkit.learners.task import Task
 
@@ -40,7 +40,7 @@ class ContinuingAgent(Agent):
     def posterior(self) -> Floats | None:
         """[candidate], or None for a learner that weighs no candidates."""
         logs = self.algorithm.log_weights
-        return np.exp(normalised(logs, 0.0)) if len(logs) else None
+        return softmax(logs) if len(logs) else None
 
     def act(self, state: Any) -> Any:
         return self._action_of[self.algorithm.decide(self._states.position(state))]

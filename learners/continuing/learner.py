@@ -14,7 +14,7 @@ from beliefkit.learners.continuing.hidden_rewards import mean_rewards
 from beliefkit.learners.continuing.knowledge import Counts
 from beliefkit.learners.continuing.rollout import TrueModel, new_rollout, play_to_end
 from beliefkit.learners.learner import CHOICES, ENVIRONMENT, Batch, Learner, Player, Record
-from beliefkit.learners.posterior import normalised
+from beliefkit.learners.posterior import softmax
 from beliefkit.learners.task import Task, Unit
 
 AlgorithmFactory: TypeAlias = Callable[[int], Algorithm]  # from a seed; picklable
@@ -64,5 +64,5 @@ class _Player:
             play_to_end(rollout, algorithm.play)
             regret[run] = rollout.regret[:-1]
             if len(rollout.log_weights):
-                posterior[run] = np.exp(normalised(rollout.recorded_weights, 0.0)[:, truth])
+                posterior[run] = softmax(rollout.recorded_weights)[:, truth]
         return Record(regret, posterior)

@@ -10,9 +10,9 @@ from beliefkit.framework.arrays import Floats
 from beliefkit.framework.criterion import valid_count
 from beliefkit.framework.episode import Episode
 from beliefkit.framework.errors import ImpossibleObservation
-from beliefkit.learners.episodic.episodes import log_likelihood
+from beliefkit.learners.episodic.reported_episodes import log_likelihood
 from beliefkit.learners.learner import Agent, Learner, saved_array
-from beliefkit.learners.posterior import logarithm, updated
+from beliefkit.learners.posterior import bayes_update, logarithm
 from beliefkit.learners.registry import name_of
 from beliefkit.learners.task import Task
 
@@ -20,11 +20,12 @@ from beliefkit.learners.task import Task
 class EpisodicAgent(Agent):
     """Call `choose()` for a policy, run it, and report what happened to `update()`."""
 
-    def __init__(self, learner: Learner, task: Task) -> None:
+    def __init__(self, learner: Learner, task: Task, seed: int) -> None:
         super().__init__(learner, task)
         self.log_posterior = logarithm(task.prior)  # [candidate]
         self.episode = 0  # how many have been chosen and then reported
-        self._logs = 0  # how many have been reported with no choice before them
+        self._past_episodes = 0  # how many have been reported with no choice before them
+        self._seed = seed
         self._has_chosen = False
         self._policy: Any = None
 
@@ -52,26 +53,40 @@ class EpisodicAgent(Agent):
     def update(self, episode: Episode) -> None:
         """Learn from an episode. With no `choose()` before it, it is past data and spends none."""
         evidence = log_likelihood(self.task, episode)
-        if np.isneginf(self.log_posterior + evidence).all():
+        if (self.log_posterior + evidence).max() == -np.inf:
             raise ImpossibleObservation(
                 "each step of this episode is possible, but no candidate that is still "
                 "in question can produce them all"
             )
-        self.log_posterior = updated(self.log_posterior, evidence)
-        self.episode += self._has_chosen
-        self._logs += not self._has_chosen
+        self.log_posterior = bayes_update(self.log_posterior[None], evidence[None])[0]
+        if self._has_chosen:
+            self.episode += 1
+        else:
+            self._past_episodes += 1
         self._has_chosen, self._policy = False, None
 
+    def _generator(self) -> np.random.Generator:
+        """A new random stream after every update, so the seed is all the random state there is."""
+        key = (self._past_episodes,) if self._past_episodes else ()
+        stream = np.random.SeedSequence([self.episode, self._seed], spawn_key=key)
+        return np.random.default_rng(stream)
+
     def progress(self) -> dict[str, Any]:
-        state = {"episode": self.episode, "logs": self._logs, "has_chosen": self._has_chosen}
-        return {"log_posterior": self.log_posterior.copy(), **state}
+        return {
+            "log_posterior": self.log_posterior.copy(),
+            "episode": self.episode,
+            "logs": self._past_episodes,
+            "seed": self._seed,
+            "has_chosen": self._has_chosen,
+        }
 
     def resume(self, progress: Mapping[str, Any]) -> None:
         logs = saved_array(progress["log_posterior"], like=self.log_posterior)
         if logs.max() > 1e-9 or abs(np.exp(logs).sum() - 1) > 1e-9:
             raise ValueError("the posterior is not a distribution")
         self.episode = valid_count(progress["episode"], "the saved episode", least=0)
-        self._logs = valid_count(progress.get("logs", 0), "the saved count of logs", least=0)
+        self._past_episodes = valid_count(progress.get("logs", 0), "the count of logs", least=0)
+        self._seed = valid_count(progress["seed"], "the saved seed", least=0)
         self.log_posterior = logs
         self._has_chosen, self._policy = bool(progress["has_chosen"]), None
 

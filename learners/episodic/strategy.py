@@ -1,7 +1,7 @@
 """Learners that play, in each episode, the optimal policy of one of the candidates."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any, ClassVar
 
@@ -9,20 +9,20 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from beliefkit.framework.arrays import Floats, Indices
-from beliefkit.framework.criterion import valid_count
 from beliefkit.framework.errors import ModelError
-from beliefkit.framework.policies.vectors import GraphPolicy
+from beliefkit.framework.kernels import kernel
 from beliefkit.learners.episodic.agent import EpisodicAgent
-from beliefkit.learners.episodic.candidate import CandidatePolicy
-from beliefkit.learners.episodic.environment import Environment
-from beliefkit.learners.episodic.evidence import log_likelihoods
-from beliefkit.learners.episodic.solutions import solutions_of
+from beliefkit.learners.episodic.candidate_policy import candidate_policy
+from beliefkit.learners.episodic.filtering import log_likelihoods
+from beliefkit.learners.episodic.simulator import Simulator, draw_rows
 from beliefkit.learners.episodic.view import Analysis, View, analysis_of
 from beliefkit.learners.learner import CHOICES, ENVIRONMENT, Batch, Learner, Player, Record
-from beliefkit.learners.posterior import logarithm, updated
+from beliefkit.learners.posterior import bayes_update, logarithm
 from beliefkit.learners.task import Task
 
-WEIGHT_ROUNDING = 1e-6  # weights may come from a numerical solver, or in single precision
+# Weights may come from a numerical solver, or in single precision.
+SUM_ROUNDING = 1e-6
+LEAST_WEIGHT = -1e-12
 
 
 class Strategy(Learner):
@@ -36,22 +36,76 @@ class Strategy(Learner):
         """[run, policy]: for each run, the distribution that its next policy is drawn from."""
 
     def player(self, task: Task) -> Player:
-        return partial(play_strategy, self, self._analyse(task), len(task.times))
+        return partial(_play, self, self._prepare(task), len(task.times))
 
     def agent(self, task: Task, seed: int) -> "StrategyAgent":
-        return StrategyAgent(self, task, self._analyse(task), seed)
+        self._prepare(task)
+        return StrategyAgent(self, task, seed)
 
-    def _analyse(self, task: Task) -> Analysis:
+    def _prepare(self, task: Task) -> Analysis:
         analysis = task.shared(analysis_of)
         if self.reads_information:
             _ = analysis.information
         return analysis
 
 
+class StrategyAgent(EpisodicAgent):
+    def __init__(self, learner: Learner, task: Task, seed: int) -> None:
+        super().__init__(learner, task, seed)
+        self._choice = 0  # the candidate whose policy was drawn last
+
+    @property
+    def view(self) -> View:
+        """What the strategy sees now, as a batch of one run."""
+        analysis = self.task.shared(analysis_of)
+        return View(analysis, self.log_posterior[None], self.episode, self.episodes_left)
+
+    def _decide(self) -> Any:
+        assert isinstance(self.learner, Strategy)
+        return self._policy_by(self.learner)
+
+    def _policy_by(self, strategy: Strategy) -> Any:
+        if not self._has_chosen:
+            self._choice = draw_rows(checked_weights(strategy, self.view), self._generator()).item()
+        return candidate_policy(self.task, self._choice, self.log_posterior)
+
+    def progress(self) -> dict[str, Any]:
+        return {**super().progress(), "choice": self._choice}
+
+    def resume(self, progress: Mapping[str, Any]) -> None:
+        super().resume(progress)
+        self._choice = range(len(self.task.models)).index(progress.get("choice", 0))
+
+
+def play_episodes(
+    strategy: Strategy, analysis: Analysis, episodes: int, batch: Batch
+) -> Iterator[tuple[View, Indices, Floats]]:
+    """For each episode: the view, the policies drawn [run], and the log posterior after it."""
+    table, choices = analysis.table, batch.generator(CHOICES)
+    simulator = Simulator(table.joint, batch.truth, batch.generator(ENVIRONMENT))
+    log_posterior = np.tile(logarithm(analysis.prior), (len(batch.truth), 1))
+    for episode in range(episodes):
+        view = View(analysis, log_posterior, episode, episodes - episode)
+        policies = draw_rows(checked_weights(strategy, view), choices)
+        outcomes = simulator.play(table.machines, table.machine.take(policies))
+        log_posterior = bayes_update(log_posterior, log_likelihoods(table.joint, outcomes))
+        yield view, policies, log_posterior
+
+
+def _play(strategy: Strategy, analysis: Analysis, episodes: int, batch: Batch) -> Record:
+    runs = len(batch.truth)
+    played, log_truth = np.empty((episodes, runs), np.intp), np.empty((episodes, runs))
+    truth_at = np.arange(runs) * len(analysis.prior) + batch.truth  # in a flat [run, candidate]
+    for view, policies, log_posterior in play_episodes(strategy, analysis, episodes, batch):
+        played[view.episode], log_truth[view.episode] = policies, log_posterior.take(truth_at)
+    regret = analysis.table.regret[played, batch.truth]
+    return Record(regret.cumsum(axis=0).T, np.exp(log_truth).T)
+
+
 def checked_weights(strategy: Strategy, view: View) -> Floats:
     given, source = strategy.weights(view), f"{type(strategy).__name__}.weights"
     try:
-        weights = np.asarray(given, np.float64)
+        weights = np.array(given, np.float64, order="C")
     except (TypeError, ValueError):
         raise ModelError(f"{source} must give an array of numbers, not {given!r}") from None
     if weights.shape != view.log_posterior.shape:
@@ -59,71 +113,22 @@ def checked_weights(strategy: Strategy, view: View) -> Floats:
             f"{source} must give a distribution for each run, in the shape [run, policy] = "
             f"{view.log_posterior.shape}, not {weights.shape}"
         )
-    with np.errstate(invalid="ignore"):
-        totals = weights.sum(axis=1)
-    valid = (np.abs(totals - 1) <= WEIGHT_ROUNDING) & (weights.min(axis=1) >= -1e-12)
-    if not valid.all():
-        run = int(valid.argmin())
+    if (run := _first_invalid(weights)) >= 0:
+        row = weights[run]
         raise ModelError(
-            f"{source} is not a distribution in episode {view.episode}: it gave {weights[run]}, "
-            f"with sum {totals[run]:.9g} and least entry {weights[run].min():.9g}"
+            f"{source} is not a distribution in episode {view.episode}: it gave {row}, "
+            f"with sum {sum(row.tolist()):.9g} and least entry {row.min():.9g}"
         )
-    return np.maximum(weights, 0.0)
+    return np.maximum(weights, 0.0, out=weights)
 
 
-def draw_policies(strategy: Strategy, view: View, generator: np.random.Generator) -> Indices:
-    cumulative = checked_weights(strategy, view).cumsum(axis=1)
-    point = generator.random((len(cumulative), 1)) * cumulative[:, -1:]
-    return np.asarray((cumulative[:, :-1] <= point).sum(axis=1))
-
-
-def play_strategy(strategy: Strategy, analysis: Analysis, episodes: int, batch: Batch) -> Record:
-    table, runs = analysis.table, np.arange(len(batch.truth))
-    environment = Environment(table.evidence, batch.truth, batch.generator(ENVIRONMENT))
-    choices = batch.generator(CHOICES)
-    log_posterior = np.tile(logarithm(analysis.prior), (len(runs), 1))
-    regret, log_truth = np.empty((2, len(runs), episodes))
-    for episode in range(episodes):
-        view = View(analysis, log_posterior, episode, episodes - episode)
-        policy = draw_policies(strategy, view, choices)
-        outcomes = table.play(table.controller[policy], environment)
-        log_posterior = updated(log_posterior, log_likelihoods(table.evidence, outcomes))
-        regret[:, episode] = table.regret[policy, batch.truth]
-        log_truth[:, episode] = log_posterior[runs, batch.truth]
-    return Record(regret.cumsum(axis=1), np.exp(log_truth))
-
-
-class StrategyAgent(EpisodicAgent):
-    learner: Strategy
-
-    def __init__(self, learner: Strategy, task: Task, analysis: Analysis, seed: int) -> None:
-        super().__init__(learner, task)
-        self._analysis = analysis
-        self._seed = seed  # each episode has its own stream, so this is all the random state
-        self._choice = (-1, 0)  # an episode, and whose policy was drawn for it
-
-    @property
-    def view(self) -> View:
-        """What the strategy sees now, as a batch of one run."""
-        return View(self._analysis, self.log_posterior[None], self.episode, self.episodes_left)
-
-    def _decide(self) -> Any:
-        if self._choice[0] != self.episode:
-            # An agent that is never saved after `choose` sees only logs, and must still draw anew.
-            logs = (self._logs,) if self._logs else ()
-            stream = np.random.SeedSequence([self.episode, self._seed], spawn_key=logs)
-            generator = np.random.default_rng(stream)
-            self._choice = self.episode, int(draw_policies(self.learner, self.view, generator)[0])
-        policies: list[Any] = [solution.policy for solution in self.task.shared(solutions_of)]
-        if isinstance(policy := policies[self._choice[1]], GraphPolicy):
-            return CandidatePolicy.of(policy, policies, self.log_posterior)
-        return policy
-
-    def progress(self) -> dict[str, Any]:
-        return {**super().progress(), "seed": self._seed, "choice": self._choice[1]}
-
-    def resume(self, progress: Mapping[str, Any]) -> None:
-        super().resume(progress)
-        self._seed = valid_count(progress["seed"], "the saved seed", least=0)
-        choice = range(len(self.task.models)).index(progress["choice"])
-        self._choice = self.episode if self._has_chosen else -1, choice
+@kernel(_nrt=False)
+def _first_invalid(weights: Floats) -> int:
+    """The first row that is not a distribution, or -1."""
+    for run in range(weights.shape[0]):
+        total = 0.0
+        for policy in range(weights.shape[1]):
+            total += weights[run, policy] if weights[run, policy] >= LEAST_WEIGHT else np.nan
+        if not 1 - SUM_ROUNDING <= total <= 1 + SUM_ROUNDING:
+            return run
+    return -1

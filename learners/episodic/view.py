@@ -10,8 +10,13 @@ from beliefkit.framework.arrays import Floats, Indices
 from beliefkit.framework.family import Family
 from beliefkit.framework.from_arrays import probability_vector
 from beliefkit.framework.labels import Space
-from beliefkit.learners.episodic.information import Information, information_of
-from beliefkit.learners.episodic.policies import PolicyTable, policy_table
+from beliefkit.learners.episodic.information_gain import (
+    MOST_LISTED,
+    MOST_SAMPLED,
+    InformationTable,
+    information_table,
+)
+from beliefkit.learners.episodic.policy_table import PolicyTable, policy_table
 from beliefkit.learners.posterior import logarithm
 from beliefkit.learners.task import Task
 
@@ -20,15 +25,17 @@ Array = TypeVar("Array", bound=np.ndarray[Any, Any])
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Analysis:
-    """All that strategies need of a family, without its labels."""
+    """The tables behind a view. They hold no labels, so they can be sent to workers."""
 
     table: PolicyTable
     prior: Floats  # [candidate]
     groups: Indices  # [candidate]
+    most_histories: int = MOST_LISTED  # of each policy, in the table of information gain
 
     @cached_property
-    def information(self) -> Information:
-        return information_of(self.table)
+    def information(self) -> InformationTable:
+        most = self.most_histories
+        return information_table(self.table, most, min(most, MOST_SAMPLED))
 
 
 def analysis_of(task: Task) -> Analysis:
@@ -89,5 +96,5 @@ class View:
 
 def _read_only(array: Array) -> Array:
     view = array.view()
-    view.flags.writeable = False
+    view.setflags(write=False)
     return view

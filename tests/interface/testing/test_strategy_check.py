@@ -93,6 +93,6 @@ def test_a_learner_that_counts_an_episode_twice_is_caught():
 
     class Twice(bk.IDPS):
         def agent(self, task, seed):
-            return Agent(self, task, self._analyse(task), seed)
+            return Agent(self, task, seed)
 
     assert failure(Twice)[0].endswith("the posterior follows Bayes' rule")

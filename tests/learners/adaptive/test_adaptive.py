@@ -9,9 +9,10 @@ from references import reference
 
 import beliefkit as bk
 from beliefkit import testing
-from beliefkit.learners.adaptive import floor, optimum, planner, race, unfolding
-from beliefkit.learners.adaptive.rule import Rule, simulate
-from beliefkit.learners.adaptive.stages import episodes_of
+from beliefkit.learners.adaptive import candidate_values, planning, racing
+from beliefkit.learners.adaptive.bamdp import bamdp
+from beliefkit.learners.adaptive.lookahead import Lookahead, simulate
+from beliefkit.learners.floor import regret_floor, relaxation
 from beliefkit.learners.learner import Batch
 from beliefkit.learners.task import Task
 from beliefkit.models import STUDIES, Probe
@@ -25,7 +26,7 @@ KINDS = [
 
 @pytest.fixture(autouse=True)
 def small_floor_budget(monkeypatch):
-    monkeypatch.setattr(floor, "WORK", 2e7)
+    monkeypatch.setattr(regret_floor, "WORK", 2e7)
 
 
 def random_family(kind, count=3, horizon=2, scale=1.0, seed=0):
@@ -159,18 +160,18 @@ def test_the_floor_holds_when_the_budget_forces_groups_and_cuts(kind, monkeypatc
     family = random_family(kind, count=7, horizon=3 if kind == "pomdp" else 2)
     episodes = 1 if kind == "pomdp" else 2
     least = least_regret(family, episodes)
-    monkeypatch.setattr(floor, "WORK", 1e5)
+    monkeypatch.setattr(regret_floor, "WORK", 1e5)
     assert 0 < bk.regret_floor(family, episodes) <= least
-    monkeypatch.setattr(unfolding, "MOST_OUTCOMES", 1)
+    monkeypatch.setattr(relaxation, "MOST_OUTCOMES", 1)
     assert 0 <= bk.regret_floor(family, episodes) <= least
-    monkeypatch.setattr(optimum, "WORK", 1)
+    monkeypatch.setattr(candidate_values, "WORK", 1)
     assert 0 <= bk.regret_floor(family, episodes) <= least
-    monkeypatch.setattr(unfolding, "MOST_CELLS", 1)
+    monkeypatch.setattr(relaxation, "MOST_CELLS", 1)
     assert 0 <= bk.regret_floor(family, episodes) <= least
 
 
 def test_regret_keeps_its_mean_when_a_pomdp_is_too_large_for_exact_vectors(monkeypatch):
-    monkeypatch.setattr(optimum, "WORK", 1)
+    monkeypatch.setattr(candidate_values, "WORK", 1)
     family = random_family("pomdp", horizon=4)
     policy = bk.learner(QUICK, family, episodes=1).choose()
     result = bk.experiment(family, {"ours": QUICK}, episodes=1, replications=2000)
@@ -182,7 +183,7 @@ def test_regret_keeps_its_mean_when_a_pomdp_is_too_large_for_exact_vectors(monke
 
 
 def test_a_study_comes_within_five_percent_of_the_reference_floor(monkeypatch):
-    monkeypatch.setattr(floor, "WORK", 3e8)
+    monkeypatch.setattr(regret_floor, "WORK", 3e8)
     study, least = STUDIES["queue-binomial"], reference("learning")["queue-binomial"]["floor"]
     result = bk.experiment(study.family, {"ours": QUICK}, episodes=50, replications=250)
     mean, error = estimate(result, "ours")
@@ -194,7 +195,7 @@ def test_a_study_comes_within_five_percent_of_the_reference_floor(monkeypatch):
     ("width", "episodes", "least"), [(1, 50, 1), (2, 10, 1.5), (1, 1, 15 / 16)]
 )
 def test_it_inspects_when_enough_episodes_remain(width, episodes, least, monkeypatch):
-    monkeypatch.setattr(floor, "WORK", 2e8)
+    monkeypatch.setattr(regret_floor, "WORK", 2e8)
     family = bk.Family.over(Probe(clue_width=width), prize=range(16))
     result = bk.experiment(family, {"ours": QUICK}, episodes=episodes, replications=1)
     assert result.bayes_regret("ours") == pytest.approx(least)
@@ -220,7 +221,7 @@ def test_it_takes_several_steps_to_reach_information():
 
 
 def test_it_plays_idps_where_no_affordable_rule_is_as_good(monkeypatch):
-    monkeypatch.setattr(planner, "WORK", 1)
+    monkeypatch.setattr(planning, "WORK", 1)
     family = detour(2)
     result = bk.experiment(family, {"ours": QUICK, "idps": "idps"}, episodes=20, replications=5)
     assert np.array_equal(*result.regret)
@@ -230,8 +231,8 @@ def test_it_plays_idps_where_no_affordable_rule_is_as_good(monkeypatch):
 
 
 def test_very_many_episodes_are_planned_for_within_the_budget(monkeypatch):
-    monkeypatch.setattr(race, "MOST_STAGES", 12)
-    monkeypatch.setattr(planner, "MOST_STAGES", 12)
+    monkeypatch.setattr(racing, "MOST_STAGES", 12)
+    monkeypatch.setattr(planning, "MOST_STAGES", 12)
     family = bk.Family(detour(2).models, prior=[1e-4, 1 - 1e-4])
     for episodes, action in ((100, 0), (10**9, 1)):
         assert bk.learner(QUICK, family, episodes=episodes).choose().start().act(0) == action
@@ -240,9 +241,9 @@ def test_very_many_episodes_are_planned_for_within_the_budget(monkeypatch):
 
 def test_a_price_on_information_finds_what_no_candidate_would_try():
     family = bk.Family.over(Probe(doors=8), prize=range(8))
-    arrays = episodes_of(Task.of(family, "episodes"))
+    problem = bamdp(Task.of(family, "episodes"))
     batch = Batch(np.arange(8, dtype=np.int32), np.zeros(8, np.int32), 0)
-    regrets = [simulate(Rule(arrays, 20, patience), 20, batch).regret for patience in (0, 4)]
+    regrets = [simulate(Lookahead(problem, 20, patience), 20, batch).regret for patience in (0, 4)]
     assert [regret.sum() / 8 for regret in regrets] == pytest.approx([3.5, 1])
 
 

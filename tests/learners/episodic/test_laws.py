@@ -7,12 +7,12 @@ from hypothesis import strategies as st
 
 import beliefkit as bk
 from beliefkit import testing
-from beliefkit.learners.episodic.episodes import log_likelihood
-from beliefkit.learners.episodic.information import information_of
-from beliefkit.learners.episodic.policies import policy_table
-from beliefkit.learners.episodic.ratio import least_ratio, least_ratio_by_cvxpy
-from beliefkit.learners.episodic.solutions import solutions_of
-from beliefkit.learners.posterior import updated
+from beliefkit.learners.episodic.algorithms.idps import minimise_ratio, minimise_ratio_by_cvxpy
+from beliefkit.learners.episodic.information_gain import information_table
+from beliefkit.learners.episodic.optimal_policies import optimal_policies
+from beliefkit.learners.episodic.policy_table import policy_table
+from beliefkit.learners.episodic.reported_episodes import log_likelihood
+from beliefkit.learners.posterior import bayes_update
 from beliefkit.learners.registry import lookup
 from beliefkit.learners.task import Task
 from beliefkit.models import STUDIES
@@ -30,10 +30,6 @@ def seen_under(family, policy, truth):
     return [(bk.Episode(**history._asdict()), chance) for history, chance in chances.items()]
 
 
-def policies_of(task):
-    return [solution.policy for solution in task.shared(solutions_of)]
-
-
 def ratio(weights, regret, information):
     return (weights @ regret) ** 2 / (weights @ information)
 
@@ -42,7 +38,7 @@ def ratio(weights, regret, information):
 @given(families, st.randoms(use_true_random=True))
 def test_posterior_is_bayes_rule_in_any_order(family, random):
     truth = random.randrange(len(family.models))
-    policies = policies_of(Task.of(family, "episodes"))
+    policies = optimal_policies(Task.of(family, "episodes"))
     episodes = [
         random.choice(seen_under(family, random.choice(policies), truth))[0] for _ in range(3)
     ]
@@ -59,8 +55,8 @@ def test_posterior_is_a_martingale_whose_entropy_drops_by_the_gain(family):
     task, prior = Task.of(family, "episodes"), family.prior
     mean, entropy = 0.0, 0.0
     for truth, weight in enumerate(prior):
-        for episode, chance in seen_under(family, policies_of(task)[-1], truth):
-            after = np.exp(updated(np.log(prior), log_likelihood(task, episode)))
+        for episode, chance in seen_under(family, task.shared(optimal_policies)[-1], truth):
+            after = np.exp(bayes_update(np.log([prior]), log_likelihood(task, episode)[None])[0])
             mean += weight * chance * after
             entropy += weight * chance * testing.entropy(after)
     assert mean == pytest.approx(prior, abs=1e-12)
@@ -72,7 +68,7 @@ def test_posterior_is_a_martingale_whose_entropy_drops_by_the_gain(family):
 @given(families, st.integers(0, 99))
 def test_tables_equal_brute_force(family, seed):
     belief = np.random.default_rng(seed).dirichlet(np.full(len(family.models), 0.5))
-    view, policies = bk.View.of(family, belief), policies_of(Task.of(family, "episodes"))
+    view, policies = bk.View.of(family, belief), optimal_policies(Task.of(family, "episodes"))
     gains = [testing.information_gain(family, policy, belief) for policy in policies]
     assert view.information[0] == pytest.approx(gains, abs=1e-10)
     assert 0 <= view.information.min() <= view.information.max() <= testing.entropy(belief) + 1e-15
@@ -103,7 +99,7 @@ def test_closed_form_equals_cvxpy_where_policies_must_be_mixed():
     regret = random.uniform(0.1, 1, (60, 6))
     information = regret ** random.uniform(1, 4, (60, 1)) * (random.random((60, 6)) + 0.5)
     information[::2] *= regret[::2] > 0.3
-    ours, theirs = least_ratio(regret, information), least_ratio_by_cvxpy(regret, information)
+    ours, theirs = minimise_ratio(regret, information), minimise_ratio_by_cvxpy(regret, information)
     assert set(np.count_nonzero(ours, axis=1)) == {1, 2}
     for mine, other, *row in zip(ours, theirs, regret, information, strict=True):
         assert ratio(mine, *row) == pytest.approx(ratio(other, *row), rel=1e-5)
@@ -120,7 +116,7 @@ def test_closed_form_equals_cvxpy_where_policies_must_be_mixed():
     ],
 )
 def test_closed_form_by_hand(regret, information, weights, scale):
-    found = least_ratio(scale * np.array([regret], float), np.array([information], float))
+    found = minimise_ratio(scale * np.array([regret], float), np.array([information], float))
     assert found[0] == pytest.approx(weights)
 
 
@@ -147,7 +143,7 @@ def test_ps_ps_has_the_distribution_of_ps(family, seed):
 @pytest.mark.parametrize("name", ["repair-geometric", "pricing-hierarchical", "repair-hidden"])
 def test_sampled_gain_is_near_the_exact_one(name):
     table = policy_table(Task.of(STUDIES[name].family, "episodes"))
-    exact, sampled = information_of(table), information_of(table, most_listed=0)
+    exact, sampled = information_table(table), information_table(table, most_listed=0)
     assert exact.is_exact
     assert not sampled.is_exact
     beliefs = np.random.default_rng(0).dirichlet(np.ones(6), 20)

@@ -5,7 +5,7 @@ import pytest
 
 import beliefkit as bk
 from beliefkit.framework.errors import ApproximationWarning
-from beliefkit.learners.episodic import solutions
+from beliefkit.learners.episodic import optimal_policies
 from beliefkit.models import Tiger
 from beliefkit.solvers import clock
 
@@ -25,8 +25,8 @@ def test_a_long_horizon_is_still_solved_exactly():
 
 
 def test_approximate_policies_are_flagged_and_do_not_depend_on_the_clock(monkeypatch):
-    monkeypatch.setattr(solutions, "MOST_SEARCHED", 1000)
-    monkeypatch.setattr(solutions, "MOST_ROUNDS", 3)
+    monkeypatch.setattr(optimal_policies, "MOST_SEARCHED", 1000)
+    monkeypatch.setattr(optimal_policies, "MOST_ROUNDS", 3)
     family = noisy_family()
     with pytest.warns(ApproximationWarning, match="optimum is at most"):
         values = bk.View.of(family, family.prior).values

@@ -4,16 +4,21 @@ import math
 
 import numpy as np
 
+from beliefkit.framework.arrays import Floats
 from beliefkit.framework.criterion import valid_count
 from beliefkit.framework.family import Family
-from beliefkit.learners.episodic.evidence import alike, evidence_of, layers
-from beliefkit.learners.episodic.rules import IDPS, IDPSOverPS, PosteriorSampling, PSOverPS
-from beliefkit.learners.episodic.solutions import solutions_of
+from beliefkit.framework.table import Table
+from beliefkit.learners.episodic.algorithms.hierarchical import IDPSOverPS, PSOverPS
+from beliefkit.learners.episodic.algorithms.idps import IDPS
+from beliefkit.learners.episodic.algorithms.posterior_sampling import PosteriorSampling
+from beliefkit.learners.episodic.joint_model import distinct_stages, joint_model
+from beliefkit.learners.episodic.optimal_policies import candidate_solutions
 from beliefkit.learners.episodic.strategy import Strategy
 from beliefkit.learners.episodic.view import analysis_of
 from beliefkit.learners.learner import Learner
 from beliefkit.learners.posterior import entropy
 from beliefkit.learners.registry import lookup
+from beliefkit.learners.reward_matching import same_reward
 from beliefkit.learners.task import Task
 
 PROVED_FOR = (PosteriorSampling, IDPS, PSOverPS, IDPSOverPS)
@@ -30,7 +35,7 @@ def regret_bound(family: Family, episodes: int, learner: str | Learner = "idps")
     chosen = lookup(learner)
     if type(chosen) not in PROVED_FOR or not _return_is_seen(task):
         return None
-    if not all(solution.converged for solution in task.shared(solutions_of)):
+    if not all(solution.converged for solution in task.shared(candidate_solutions)):
         return None
     assert isinstance(chosen, Strategy)
     if chosen.reads_information and not analysis_of(task).information.is_exact:
@@ -41,38 +46,37 @@ def regret_bound(family: Family, episodes: int, learner: str | Learner = "idps")
 
 def _return_is_seen(task: Task) -> bool:
     """Whether an episode's return is a function of what the learner sees, whoever is true."""
-    first, evidence = task.models[0], task.shared(evidence_of)
+    family = task.family
     final = np.array([model.final_reward for model in task.models])
-    final_is_known = np.ptp(final, axis=0 if first.kind == "mdp" else None).max() == 0
-    if task.family.observe_rewards:
+    final_is_known = np.ptp(final, axis=0 if family.kind == "mdp" else None).max() == 0
+    if family.observe_rewards:
         # The final reward is shown in one sum with the last step's, but is discounted once more.
-        return bool(first.discount == 1 or final_is_known)
-    if first.kind == "pomdp" or not final_is_known:
-        return False
-    paid = np.concatenate(  # [move]
-        [
-            rewards
-            for model in task.models
-            for rewards in (
-                np.zeros(np.count_nonzero(model.start)),
-                *(model.table(stage).entry_rewards() for stage in layers(task)[0]),
-            )
-        ]
-    )
-    by_outcome = np.empty(len(evidence.signal))
-    by_outcome[evidence.outcome] = paid
-    return bool(alike(paid, by_outcome[evidence.outcome], noise=0.0).all())
+        return bool(family.discount == 1 or final_is_known)
+    return bool(family.kind == "mdp" and final_is_known and _candidates_pay_alike(task))
+
+
+def _candidates_pay_alike(task: Task) -> bool:
+    """Whether every transition of an MDP has one reward, under all candidates that can make it."""
+    joint, (stages, _) = task.shared(joint_model), distinct_stages(task)
+    rewards = []
+    for model in task.models:  # in the order of `joint.moves`
+        rewards.append(np.zeros(np.count_nonzero(model.start)))
+        rewards += (model.table(stage).entry_rewards() for stage in stages)
+    by_move, by_outcome = np.concatenate(rewards), np.empty(len(joint.signal))
+    by_outcome[joint.outcome] = by_move
+    return bool(same_reward(by_move, by_outcome[joint.outcome], noise=0.0).all())
 
 
 def _span_of_returns(task: Task) -> float:
     """Terminal states pay 0 in the tables, so an early end is already counted."""
-    steps = [
-        table.entry_rewards()
-        if table.unexplored is None
-        else table.entry_rewards()[~table.unexplored[table.state[table.transition.owners()]]]
-        for model in task.models
-        for table in model.tables
-    ]
+    steps = [_explored_rewards(table) for model in task.models for table in model.tables]
     step_span = max(rewards.max() for rewards in steps) - min(rewards.min() for rewards in steps)
     final_span = np.ptp([model.final_reward for model in task.models])
-    return float((task.models[0].horizon or 0) * step_span + final_span)
+    return float(task.horizon * step_span + final_span)
+
+
+def _explored_rewards(table: Table) -> Floats:
+    if table.unexplored is None:
+        return table.entry_rewards()
+    is_explored = ~table.unexplored[table.state[table.transition.owners()]]
+    return np.asarray(table.entry_rewards()[is_explored])

@@ -1,0 +1,127 @@
+"""The Bayes-adaptive MDP: an episode as a problem whose state is what the learner knows.
+
+That is a *visible* state (an MDP's state; a POMDP has only one) and a belief about the rest, laid
+out as in `JointModel`. Episodes start and end in visible state 0.
+
+Rewards are recast as costs: what an action would lose, V* − Q*, if the candidate and the state were
+known. Costs are never negative, and the least expected cost is the greatest expected return. In an
+MDP family the cost is the regret itself.
+"""
+
+from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from beliefkit.framework.arrays import Flags, Floats, Indices, starts
+from beliefkit.learners.adaptive.candidate_values import CandidateValues, candidate_values
+from beliefkit.learners.episodic.joint_model import START, JointModel, joint_model, without_rewards
+from beliefkit.learners.episodic.policy_table import policy_table
+from beliefkit.learners.task import Task
+
+
+class Stage(NamedTuple):
+    first_pair: Indices  # [visible + 1]; in a POMDP the pairs are the actions
+    first_situation: int  # in the joint model; add the pair
+    next_visible: Indices  # [outcome]
+    cost: Floats  # [pair, belief], discounted to the start of the episode
+    reachable: Flags  # [visible]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class BAMDP:
+    """It holds arrays and no labels, so it can be sent to workers."""
+
+    prior: Floats  # [candidate]
+    policy_regret: Floats  # [policy, candidate]: of one episode under a candidate's own policy
+    least_cost: Floats  # [candidate]: of one episode under its own policy; 0 in an MDP
+    joint: JointModel  # all that is known once the episode is over
+    # What may be acted on before then. A POMDP's rewards may not, as they would reveal its state.
+    immediate: JointModel
+    immediate_outcome: Indices  # [outcome of `joint`] -> outcome of `immediate`
+    opening: Stage  # the draw of the first state
+    stages: tuple[Stage, ...]
+    values: CandidateValues | None  # None in an MDP
+
+    def regrets(self, stage: int, visible: Indices, beliefs: Floats) -> tuple[Floats, Indices]:
+        """V* − Q* as [row, candidate], and the row [run] of the first of each run's pairs."""
+        if self.values is None:
+            return self.stages[stage].cost, self.stages[stage].first_pair.take(visible)
+        regrets = self.values.regrets(self.immediate, stage, beliefs)
+        return regrets, np.arange(0, len(regrets), len(regrets) // len(beliefs), dtype=np.int32)
+
+    def posterior(self, beliefs: Floats) -> Floats:
+        """[run, belief] -> [run, candidate]"""
+        if self.joint.hidden_states == 1:
+            return beliefs
+        return np.asarray(np.einsum("rks->rk", beliefs.reshape(len(beliefs), len(self.prior), -1)))
+
+
+def bamdp(task: Task) -> BAMDP:
+    first, joint, table = task.models[0], task.shared(joint_model), task.shared(policy_table)
+    is_pomdp = first.kind == "pomdp"
+    immediate, immediate_outcome = joint, np.arange(len(joint.signal), dtype=np.int32)
+    if is_pomdp:
+        immediate, immediate_outcome = without_rewards(joint)
+    zeros = np.zeros_like(immediate.signal)
+    next_visible = zeros if is_pomdp else immediate.signal
+    costs, known_returns = _costs(task)
+
+    stages = [
+        Stage(starts([1]), START, next_visible, np.zeros((1, joint.belief_size)), np.ones(1, bool))
+    ]
+    for n, cost in enumerate(costs):
+        first_pair = starts([len(first.actions)]) if is_pomdp else first.table(n).first_pair
+        stages.append(
+            Stage(
+                first_pair=first_pair,
+                first_situation=int(joint.first_situation[n]),
+                next_visible=zeros if n + 1 == task.horizon else next_visible,
+                cost=cost,
+                reachable=_reached(immediate, stages[-1], len(first_pair) - 1),
+            )
+        )
+    return BAMDP(
+        prior=np.array(task.prior),
+        policy_regret=table.regret,
+        least_cost=known_returns - table.best if is_pomdp else np.zeros(joint.candidates),
+        joint=joint,
+        immediate=immediate,
+        immediate_outcome=immediate_outcome,
+        opening=stages[0],
+        stages=tuple(stages[1:]),
+        values=candidate_values(task) if is_pomdp else None,
+    )
+
+
+def _costs(task: Task) -> tuple[list[Floats], Floats]:
+    """By backward induction with the state visible: costs for each stage, returns [candidate]."""
+    joint, first = task.shared(joint_model), task.models[0]
+    transitions = cache(lambda table: table.transition.matrix(len(first.states)))
+    value = np.column_stack([model.final_reward for model in task.models])  # [state, candidate]
+    costs = []
+    for stage in reversed(range(task.horizon)):
+        tables = [model.table(stage) for model in task.models]
+        q = np.column_stack(  # [pair, candidate]
+            [
+                table.reward + first.discount * (transitions(table) @ own)
+                for table, own in zip(tables, value.T, strict=True)
+            ]
+        )
+        value = np.maximum.reduceat(q, tables[0].first_pair[:-1])
+        cost = first.discount**stage * (value[tables[0].state] - q)
+        # A POMDP's [state * actions + action, candidate] becomes [action, belief].
+        cost = cost.reshape(joint.hidden_states, -1, joint.candidates).transpose(1, 2, 0)
+        costs.append(np.ascontiguousarray(cost).reshape(-1, joint.belief_size))
+    returns = [model.start @ own for model, own in zip(task.models, value.T, strict=True)]
+    return costs[::-1], np.array(returns)
+
+
+def _reached(joint: JointModel, before: Stage, count: int) -> Flags:
+    """Which of `count` visible states can follow the reachable ones of the stage before."""
+    first_outcome = joint.first_outcome[before.first_situation + before.first_pair]
+    is_possible = before.reachable.repeat(np.diff(first_outcome))
+    reached = np.zeros(count, bool)
+    reached[before.next_visible[first_outcome[0] : first_outcome[-1]][is_possible]] = True
+    return reached

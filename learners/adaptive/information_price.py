@@ -1,0 +1,87 @@
+"""Acting with no plan: each step minimises its expected regret − price · information gain.
+
+Removing all doubt would save the regret of the best fixed policy in each episode to come. The price
+of a nat is that saving over the entropy of the posterior, for a limited number of episodes.
+"""
+
+import math
+
+import numpy as np
+
+from beliefkit.framework.arrays import Floats, Indices
+from beliefkit.framework.kernels import kernel
+from beliefkit.learners.adaptive.bamdp import BAMDP, Stage
+from beliefkit.learners.adaptive.value_iteration import NO_PAIR
+from beliefkit.learners.episodic.filtering import advance
+from beliefkit.learners.episodic.joint_model import JointModel
+
+_NEGLIGIBLE = 1e-30
+
+
+def regret_at_stake(problem: BAMDP, posterior: Floats) -> Floats:
+    """[run]: the expected regret of one episode under the best of the candidates' policies."""
+    # Not by BLAS, whose rounding depends on the machine and on its number of threads.
+    return np.asarray(np.einsum("pk,kr->pr", problem.policy_regret, posterior.T.copy()).min(axis=0))
+
+
+@kernel(_nrt=False)
+def choose_by_price(
+    joint: JointModel,
+    stage: Stage,
+    visible: Indices,  # [run]
+    beliefs: Floats,  # [run, belief]
+    posterior: Floats,  # [run, candidate]
+    regrets: Floats,  # [row, candidate]
+    first_row: Indices,  # [run]
+    price: Floats,  # [run]
+    losses: Floats,  # [action]: scratch
+    after: Floats,  # [belief]: scratch
+    pairs: Indices,  # [run]
+) -> None:
+    """Replace each NO_PAIR in `pairs` by the first pair with the least regret + price · entropy."""
+    for run in range(len(pairs)):
+        if pairs[run] != NO_PAIR:
+            continue
+        begin = stage.first_pair[visible[run]]
+        count, greedy = stage.first_pair[visible[run] + 1] - begin, 0
+        for option in range(count):
+            loss = 0.0
+            for k in range(joint.candidates):
+                loss += regrets[first_row[run] + option, k] * posterior[run, k]
+            losses[option] = loss
+            if loss < losses[greedy]:
+                greedy = option
+        pairs[run] = begin + greedy
+        if price[run] == 0:
+            continue
+        # No step gains more than the present entropy, which mostly leaves the greedy one alone.
+        limit, rivals = losses[greedy] + price[run] * _entropy(posterior[run], 1), 0
+        for option in range(count):
+            rivals += losses[option] <= limit
+        least = np.inf
+        for option in range(count if rivals > 1 else 0):
+            cost, situation = losses[option], stage.first_situation + begin + option
+            if cost > limit or cost >= least:
+                continue
+            for outcome in range(
+                joint.first_outcome[situation], joint.first_outcome[situation + 1]
+            ):
+                advance(joint, outcome, beliefs[run], after)
+                cost += price[run] * _entropy(after, joint.hidden_states)
+            if cost < least:
+                least, pairs[run] = cost, begin + option
+
+
+@kernel(inline="always")
+def _entropy(belief: Floats, hidden_states: int) -> float:
+    """Of the candidate, times the sum of the belief."""
+    total, entropy = 0.0, 0.0
+    for i in range(len(belief)):
+        total += belief[i]
+    for first in range(0, len(belief), hidden_states):
+        weight = 0.0
+        for i in range(first, first + hidden_states):
+            weight += belief[i]
+        if weight > _NEGLIGIBLE * total:
+            entropy -= weight * math.log(weight / total)
+    return entropy

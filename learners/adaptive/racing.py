@@ -1,0 +1,117 @@
+"""Choosing among learners by racing: simulating them with the same random numbers.
+
+A run is charged its regret as the posterior expects it. That has the same mean over the prior as
+the true candidate's regret, and far less noise.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Self, TypeAlias
+
+import numpy as np
+
+from beliefkit.framework.arrays import Floats
+from beliefkit.learners.adaptive.bamdp import BAMDP
+from beliefkit.learners.adaptive.lookahead import Lookahead, simulate
+from beliefkit.learners.episodic.algorithms.idps import IDPS
+from beliefkit.learners.episodic.strategy import play_episodes
+from beliefkit.learners.episodic.view import analysis_of
+from beliefkit.learners.learner import Batch
+from beliefkit.learners.task import Task
+
+SEED = 0x5EED0F7B1A15  # no experiment is likely to share it
+WORK = 3e8  # multiplications in simulating one entrant
+STEP_OVERHEAD = 50  # multiplications that take as long as a step with none
+FEWEST_RUNS, MOST_RUNS = 64, 1536
+FEWEST_IN_ROUND = 24
+FEWEST_EPISODES = 4
+MOST_STAGES = 2_000  # that are simulated or planned, over all episodes
+MOST_HISTORIES = 1_000  # from which IDPS estimates the information gain of a policy
+INDIFFERENCE = 0.01  # a share of the regret that is not worth more simulation
+ROUNDING = 1e-9
+
+Entrant: TypeAlias = Callable[[Batch], Floats]  # -> [episode, run]: the regret of each episode
+
+
+@dataclass(frozen=True, eq=False)
+class Race:
+    prior: Floats
+    episodes: int
+    played: int  # of the episodes; the rest are taken to cost as much as the last few
+    runs: int
+
+    @classmethod
+    def within_budget(cls, problem: BAMDP, episodes: int, effort: float) -> Self:
+        affordable = effort * WORK / _episode_work(problem)  # episodes, over all runs
+        longest = min(MOST_STAGES / len(problem.stages), affordable / FEWEST_RUNS)
+        played = int(min(episodes, max(longest, FEWEST_EPISODES)))
+        runs = max(int(min(affordable / played, effort * MOST_RUNS)), FEWEST_RUNS)
+        return cls(problem.prior, episodes, played, runs)
+
+    def winner(self, entrants: Sequence[Entrant], share: float = 1.0) -> int:
+        """The first that is within a standard error of the least regret, on a `share` of the runs.
+
+        After a quarter of those, only the entrants that may yet beat it by a margin go on.
+        """
+        alive, regrets = np.arange(len(entrants)), np.zeros((len(entrants), 0))  # [alive, run]
+        for part in (1 / 4, 3 / 4):
+            size = max(int(part * share * self.runs), FEWEST_IN_ROUND)
+            batch = self._batch(size, first_run=regrets.shape[1])
+            regrets = np.hstack([regrets, [self._total(entrants[i](batch)) for i in alive]])
+            means = regrets.mean(axis=1)
+            lag, error = _paired_differences(regrets, means.argmin())
+            leader = np.argmax(lag <= error + ROUNDING * np.abs(means))
+            lag, error = _paired_differences(regrets, leader)
+            goes_on = lag - 3 * error < -INDIFFERENCE * abs(means[leader])
+            winner, goes_on[leader] = int(alive[leader]), True
+            alive, regrets = alive[goes_on], regrets[goes_on]
+            if len(alive) == 1:
+                break
+        return winner
+
+    def entrant(self, lookahead: Lookahead) -> Entrant:
+        return lambda batch: simulate(lookahead, self.played, batch).expected_regret
+
+    def idps_entrant(self, task: Task) -> Entrant:
+        """With few enough histories that it is about as quick to simulate as the others."""
+        affordable = 4 * WORK / (self.runs * self.played * len(self.prior) ** 2)
+        histories = int(min(affordable, MOST_HISTORIES))
+        analysis = replace(analysis_of(task), prior=self.prior, most_histories=histories)
+
+        def regrets(batch: Batch) -> Floats:
+            runs, episodes = (
+                np.arange(len(batch.truth)),
+                play_episodes(IDPS(), analysis, self.played, batch),
+            )
+            return np.array([view.regret[runs, policies] for view, policies, _ in episodes])
+
+        return regrets
+
+    def _batch(self, size: int, first_run: int) -> Batch:
+        """The true candidates are a stratified sample of the prior."""
+        truth = np.searchsorted(self.prior.cumsum()[:-1], (np.arange(size) + 0.5) / size)
+        replication = np.arange(first_run, first_run + size, dtype=np.int32)
+        return Batch(truth.astype(np.int32), replication, SEED)
+
+    def _total(self, regret: Floats) -> Floats:
+        lately = regret[-math.ceil(self.played / 4) :].mean(axis=0)
+        return np.asarray(regret.sum(axis=0) + (self.episodes - self.played) * lately)
+
+
+def _paired_differences(regrets: Floats, baseline: np.intp) -> tuple[Floats, Floats]:
+    """Each entrant's mean regret less that of `baseline`, and the standard error of this."""
+    differences = regrets - regrets[baseline]
+    return differences.mean(axis=1), differences.std(axis=1) / math.sqrt(regrets.shape[1] - 1)
+
+
+def _episode_work(problem: BAMDP) -> float:
+    """About how many multiplications one episode of one run takes."""
+    joint, work = problem.joint, len(problem.prior) ** 2 / 4
+    for n, stage in enumerate(problem.stages):
+        outcomes = joint.first_outcome[stage.first_situation + stage.first_pair]
+        values = problem.values
+        each = joint.belief_size if values is None else values.functions[n + 1].vectors.size
+        products = np.diff(joint.first_entry[outcomes]) + np.diff(outcomes) * float(each)
+        work += products[stage.reachable].mean() + STEP_OVERHEAD
+    return work

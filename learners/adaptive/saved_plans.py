@@ -1,0 +1,69 @@
+"""The result of planning as JSON values and arrays, so that a loaded agent need not plan again."""
+
+import hashlib
+from typing import Any
+
+import numpy as np
+
+from beliefkit.framework.criterion import valid_count
+from beliefkit.learners.adaptive.bamdp import BAMDP, bamdp
+from beliefkit.learners.adaptive.lookahead import Lookahead
+from beliefkit.learners.adaptive.value_iteration import AlphaVectors, Plan
+from beliefkit.learners.learner import saved_array
+from beliefkit.learners.task import Task
+
+
+def pack(task: Task, lookahead: Lookahead | None, episode: int) -> dict[str, Any]:
+    """None stands for IDPS. The vectors of the episodes before `episode` are left out."""
+    saved: dict[str, Any] = {"tables": task.shared(_digest)}
+    if lookahead is not None:
+        saved["patience"] = lookahead.patience
+    if lookahead is not None and (plan := lookahead.plan) is not None:
+        saved["regret"] = plan.regret
+        saved["vectors"] = plan.later[min(episode, lookahead.episodes - 1) :]
+    return saved
+
+
+def is_made_for(saved: Any, task: Task) -> bool:
+    """Vectors go by position, so they do not serve a family that lists its states otherwise."""
+    return saved is not None and bool(saved["tables"] == task.shared(_digest))
+
+
+def unpack(saved: Any, task: Task, episode: int) -> Lookahead | None:
+    if "patience" not in saved:
+        return None
+    problem, episodes, plan = task.shared(bamdp), task.length or 1, None
+    if saved.get("vectors"):
+        spent: list[list[AlphaVectors]] = [[]] * min(episode, episodes - 1)
+        later = [_checked_vectors(layers, problem) for layers in saved["vectors"]]
+        plan = Plan(spent + later, float(saved["regret"]))
+    patience = valid_count(saved["patience"], "the saved patience", least=0)
+    return Lookahead(problem, episodes, patience, plan)
+
+
+def _checked_vectors(layers: Any, problem: BAMDP) -> list[AlphaVectors]:
+    """One episode's. Kernels check no bounds, so every shape and offset is checked here."""
+    checked = []
+    following = (*problem.stages[1:], problem.opening)
+    for (first, columns), stage in zip(layers, following, strict=True):
+        first = saved_array(first, like=stage.first_pair)
+        if first[0] != 0 or (first[1:] < first[:-1].astype(np.int64) + stage.reachable).any():
+            raise ValueError("a state of the plan has no vectors")
+        columns = np.array(columns, np.float64, order="C")
+        if (
+            columns.shape != (problem.joint.belief_size, first[-1])
+            or not np.isfinite(columns).all()
+        ):
+            raise ValueError("the vectors of the plan do not fit the family")
+        checked.append(AlphaVectors(first, columns))
+    return checked
+
+
+def _digest(task: Task) -> str:
+    digest = hashlib.sha256()
+    for model in task.models:
+        digest.update(model.start.tobytes() + model.final_reward.tobytes())
+        for table in model.tables:
+            for array in (table.action, table.reward, *table.transition, *(table.emission or ())):
+                digest.update(array.tobytes())
+    return digest.hexdigest()

@@ -1,0 +1,211 @@
+"""Point-based value iteration on the Bayes-adaptive MDP, through every stage of every episode.
+
+Each alpha vector is the exact cost to go, under every candidate, of some way to act and learn from
+there on. So looking one step ahead to the vectors costs at most what they promise.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from beliefkit.framework.arrays import Flags, Floats, Indices, starts
+from beliefkit.framework.kernels import kernel
+from beliefkit.learners.adaptive.bamdp import BAMDP, Stage
+from beliefkit.learners.episodic.filtering import advance
+from beliefkit.learners.episodic.joint_model import JointModel
+
+NO_PAIR = -1
+ROUNDING = 1e-12
+
+
+class AlphaVectors(NamedTuple):
+    first: Indices  # [visible + 1]; a state that cannot be reached has no vectors
+    columns: Floats  # [belief, vector]
+
+
+class _Scratch(NamedTuple):
+    after: Floats  # [belief]
+    costs: Floats  # [vector]
+    chosen: Indices  # [outcome]: the vector that `_look_ahead` found best after it
+
+    @staticmethod
+    def for_stage(joint: JointModel, later: AlphaVectors) -> "_Scratch":
+        size, vectors = later.columns.shape
+        return _Scratch(np.empty(size), np.empty(vectors), np.empty(len(joint.signal), np.int32))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Plan:
+    later: list[list[AlphaVectors]]  # [episode][stage]: the cost to go after that stage
+    regret: float  # from the prior, at most
+
+    def best_pairs(
+        self,
+        problem: BAMDP,
+        episode: int,
+        stage: int,
+        visible: Indices,
+        beliefs: Floats,
+        wanted: Flags,
+    ) -> Indices:
+        """[run]: NO_PAIR for a run that is not `wanted`, or is where the start cannot lead."""
+        joint, later = problem.immediate, self.later[episode][stage]
+        scratch, pairs = _Scratch.for_stage(joint, later), np.full(len(visible), NO_PAIR, np.int32)
+        _best_pairs(joint, problem.stages[stage], later, scratch, visible, beliefs, wanted, pairs)
+        return pairs
+
+
+def value_iteration(problem: BAMDP, points: Sequence[Sequence[Floats]], episodes: int) -> Plan:
+    """Back up at `points`: for each episode, the beliefs at its opening and at each stage.
+
+    If they cover fewer than `episodes`, the last way of acting is repeated for the rest.
+    """
+    joint, stages = problem.immediate, (problem.opening, *problem.stages)
+    vectors = AlphaVectors(starts([1]), np.zeros((joint.belief_size, 1)))
+    repeats, later = episodes - len(points) + 1, []
+    for episode_points in reversed(points):
+        layers = []
+        for stage, beliefs in zip(reversed(stages), reversed(episode_points), strict=True):
+            layers.append(vectors)
+            if repeats > 1:
+                stage = stage._replace(cost=stage.cost * repeats)
+            vectors = _backup(joint, stage, vectors, beliefs)
+        later.append(layers[:-1][::-1])  # the opening needs no decision
+        # An episode opens from hidden state 0, whichever state the one before ended in.
+        costs = vectors.columns[:: joint.hidden_states]  # [candidate, vector]
+        vectors = vectors._replace(columns=costs.repeat(joint.hidden_states, axis=0))
+        repeats = 1
+    regrets = costs - episodes * problem.least_cost[:, None]
+    return Plan(later[::-1], float((problem.prior[:, None] * regrets).sum(axis=0).min()))
+
+
+def _backup(joint: JointModel, stage: Stage, later: AlphaVectors, beliefs: Floats) -> AlphaVectors:
+    rows = np.empty((np.count_nonzero(stage.reachable) * len(beliefs), joint.belief_size))
+    first = np.zeros(len(stage.first_pair), np.int32)
+    _fill_vectors(joint, stage, later, _Scratch.for_stage(joint, later), beliefs, first, rows)
+    return AlphaVectors(first, np.ascontiguousarray(rows[: first[-1]].T))
+
+
+@kernel(_nrt=False)
+def _fill_vectors(
+    joint: JointModel,
+    stage: Stage,
+    later: AlphaVectors,
+    scratch: _Scratch,
+    beliefs: Floats,
+    first: Indices,
+    rows: Floats,
+) -> None:
+    """The best vector at each reachable state and belief, unless one found before is as good."""
+    size, count = beliefs.shape[1], 0
+    for visible in range(len(stage.reachable)):
+        for point in range(len(beliefs) if stage.reachable[visible] else 0):
+            belief = beliefs[point]
+            pair, cost = _look_ahead(joint, stage, later, scratch, visible, belief)
+            rival = first[visible]
+            while rival < count and _dot(rows[rival], belief) > cost * (1 + ROUNDING):
+                rival += 1
+            if rival < count:
+                continue
+            row, situation = rows[count], stage.first_situation + pair
+            for i in range(size):
+                row[i] = stage.cost[pair, i]
+            for outcome in range(
+                joint.first_outcome[situation], joint.first_outcome[situation + 1]
+            ):
+                for entry in range(joint.first_entry[outcome], joint.first_entry[outcome + 1]):
+                    future = later.columns[joint.target[entry], scratch.chosen[outcome]]
+                    row[joint.source[entry]] += joint.probability[entry] * future
+            count += 1
+        first[visible + 1] = count
+
+
+@kernel(_nrt=False)
+def _best_pairs(
+    joint: JointModel,
+    stage: Stage,
+    later: AlphaVectors,
+    scratch: _Scratch,
+    visible: Indices,
+    beliefs: Floats,
+    wanted: Flags,
+    pairs: Indices,
+) -> None:
+    for run in range(len(pairs)):
+        state = np.int64(visible[run])  # the type that `_look_ahead` is compiled for
+        if wanted[run] and stage.reachable[state]:
+            pairs[run], _ = _look_ahead(joint, stage, later, scratch, state, beliefs[run])
+
+
+@kernel(_nrt=False, no_cpython_wrapper=True)
+def _look_ahead(
+    joint: JointModel,
+    stage: Stage,
+    later: AlphaVectors,
+    scratch: _Scratch,
+    visible: int,
+    belief: Floats,
+) -> tuple[int, float]:
+    """The best pair and its cost to go.
+
+    No cost is negative, so a pair is dropped as soon as its sum passes the best so far. The pair
+    with the least immediate cost is tried first, as it often rules out the others at once.
+    """
+    after, costs, chosen = scratch
+    begin, end = stage.first_pair[visible], stage.first_pair[visible + 1]
+    greedy = _cheapest_row(stage.cost, begin, end, belief)
+    best, least = greedy, np.inf
+    for turn in range(greedy, greedy + end - begin):
+        pair = turn if turn < end else begin + turn - end
+        cost, situation = _dot(stage.cost[pair], belief), stage.first_situation + pair
+        for outcome in range(joint.first_outcome[situation], joint.first_outcome[situation + 1]):
+            if cost >= least:
+                break
+            advance(joint, outcome, belief, after)
+            chosen[outcome], future = _best_vector(later, stage.next_visible[outcome], after, costs)
+            cost += future
+        if cost < least:
+            best, least = pair, cost
+    return best, least
+
+
+@kernel(_nrt=False, no_cpython_wrapper=True, forceinline=True, fastmath={"nnan", "nsz"})
+def _best_vector(
+    vectors: AlphaVectors, visible: int, belief: Floats, costs: Floats
+) -> tuple[int, float]:
+    """The state's cheapest vector and its cost, in loops that the compiler can vectorise."""
+    first = np.uint64(vectors.first[visible])
+    count = np.uint64(vectors.first[visible + 1]) - first
+    for vector in range(count):
+        costs[vector] = 0.0
+    for i in range(len(belief)):
+        weight = belief[i]
+        if weight > 0:
+            for vector in range(count):
+                costs[vector] += weight * vectors.columns[i, first + vector]
+    least, best = costs[0], 0
+    for vector in range(count):
+        least = costs[vector] if costs[vector] < least else least
+    while costs[best] > least:
+        best += 1
+    return vectors.first[visible] + best, least
+
+
+@kernel(_nrt=False, no_cpython_wrapper=True, forceinline=True)
+def _cheapest_row(costs: Floats, begin: int, end: int, belief: Floats) -> int:
+    cheapest, least = begin, np.inf
+    for row in range(begin, end):
+        cost = _dot(costs[row], belief)
+        if cost < least:
+            cheapest, least = row, cost
+    return cheapest
+
+
+@kernel(_nrt=False, no_cpython_wrapper=True, forceinline=True)
+def _dot(one: Floats, other: Floats) -> float:
+    total = 0.0
+    for i in range(len(one)):
+        total += one[i] * other[i]
+    return total

@@ -1,0 +1,64 @@
+"""Strategies for a hierarchy: one rule picks a group of candidates, and another a policy in it."""
+
+from typing import ClassVar, Literal
+
+import numpy as np
+
+from beliefkit.framework.arrays import Flags, Floats
+from beliefkit.learners.episodic.algorithms.idps import IDPS
+from beliefkit.learners.episodic.view import View
+from beliefkit.learners.posterior import bayes_update
+from beliefkit.learners.registry import register
+
+
+class Hierarchical(IDPS):
+    """Both levels measure regret and information under the joint posterior."""
+
+    upper: ClassVar[Literal["ps", "idps"]]
+    lower: ClassVar[Literal["ps", "idps"]]
+
+    def weights(self, view: View) -> Floats:
+        members = view.groups[:, None] == np.arange(view.groups.max() + 1)  # [policy, group]
+        # A group's candidates are neighbours, so the groups' columns join up in order.
+        within = np.hstack([self._within(view, is_member) for is_member in members.T])
+        if self.upper == "ps":
+            across = view.posterior @ members
+        else:
+            regret, information = within * view.regret, within * view.information
+            across = self.minimise(regret @ members, information @ members)
+        return np.asarray(across.take(view.groups, axis=1) * within)
+
+    def _within(self, view: View, is_member: Flags) -> Floats:
+        """[run, policy of the group]. A group that has been ruled out has a uniform belief."""
+        if self.lower == "idps":
+            return self.minimise(view.regret[:, is_member], view.information[:, is_member])
+        logs = view.log_posterior[:, is_member]
+        return np.exp(bayes_update(np.full(logs.shape, -np.log(logs.shape[1])), logs))
+
+
+@register("ps-ps")
+class PSOverPS(Hierarchical):
+    """Posterior sampling of a group, and then of a candidate in it."""
+
+    upper, lower, reads_information = "ps", "ps", False
+
+
+@register("idps-ps")
+class IDPSOverPS(Hierarchical):
+    """IDPS picks a group, and posterior sampling a candidate in it."""
+
+    upper, lower = "idps", "ps"
+
+
+@register("ps-idps")
+class PSOverIDPS(Hierarchical):
+    """Posterior sampling picks a group, and IDPS a policy in it."""
+
+    upper, lower = "ps", "idps"
+
+
+@register("idps-idps")
+class IDPSOverIDPS(Hierarchical):
+    """IDPS picks a group, and then a policy in it."""
+
+    upper, lower = "idps", "idps"

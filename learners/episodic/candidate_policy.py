@@ -1,0 +1,100 @@
+"""A candidate's policy in the field, where another candidate may be the true one."""
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from beliefkit.framework.arrays import Floats
+from beliefkit.framework.belief import filtered, weighed
+from beliefkit.framework.errors import ImpossibleObservation
+from beliefkit.framework.labels import show
+from beliefkit.framework.policies.states import StatePolicy
+from beliefkit.framework.policies.vectors import BeliefRun, GraphPolicy
+from beliefkit.framework.tabular import Tabular
+from beliefkit.learners.episodic.optimal_policies import candidate_solutions, optimal_policies
+from beliefkit.learners.task import Task
+
+
+def candidate_policy(
+    task: Task, candidate: int, log_posterior: Floats
+) -> StatePolicy | GraphPolicy:
+    policy = task.shared(optimal_policies)[candidate]
+    if isinstance(policy, StatePolicy):
+        return policy
+    solved: list[Any] = [solution.policy for solution in task.shared(candidate_solutions)]
+    return CandidateGraph(
+        model=policy.model,
+        criterion=policy.criterion,
+        first_node=policy.first_node,
+        alpha_vectors=policy.alpha_vectors,
+        action=policy.action,
+        successor=policy.successor,
+        candidate=candidate,
+        solved=solved,
+        log_posterior=log_posterior,
+    )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CandidateGraph(GraphPolicy):
+    """A POMDP candidate's graph, whose runs go on after an observation refutes the candidate."""
+
+    candidate: int
+    solved: Sequence[GraphPolicy]  # [candidate]: as the solver left them, to enter at any belief
+    log_posterior: Floats  # [candidate], before the episode
+
+    def start(self, belief: Any = None, stage: int = 0) -> "CandidateRun":
+        return CandidateRun(self, belief, stage)
+
+
+class CandidateRun(BeliefRun):
+    """Tracks its belief under one candidate, and under the likeliest other if that is refuted.
+
+    The graph becomes the new candidate's only once the advice has not been followed. Until then
+    the run must be the fixed function of the observations that the learner evaluated.
+    """
+
+    __slots__ = ("_chosen", "_given_belief", "_steps", "_tracked")
+
+    def __init__(self, policy: CandidateGraph, belief: Any, stage: int) -> None:
+        super().__init__(policy, belief, stage)
+        self._chosen, self._tracked = policy, policy.solved[policy.candidate]
+        self._given_belief = None if belief is None else self._known
+        self._steps: dict[int, tuple[int, int]] = {}  # stage -> action, observation
+        if belief is not None or stage != 0:
+            self._edges = self._tracked.successor
+
+    def _rejoin(self, belief: Floats, layer: int) -> None:
+        self._node, self._known = self._tracked.best_node(belief, layer), belief
+        self._policy, self._edges = self._tracked, self._tracked.successor
+
+    def _filtered(self, belief: Floats, action: int, seen: int, stage: int) -> Floats:
+        self._steps[stage] = action, seen
+        with suppress(ImpossibleObservation):
+            return filtered(self._tracked.model, belief, action, seen, stage)
+        graphs, model = self._chosen.solved, self._chosen.model
+        replays = [self._replay(graph.model, stage) for graph in graphs]
+        log_weights = self._chosen.log_posterior + np.array([log for _, log in replays])
+        if log_weights[likeliest := int(log_weights.argmax())] == -math.inf:
+            raise ImpossibleObservation(
+                f"at stage {stage}, after what this run has seen, {show(model.actions[action])} "
+                f"gives {show(model.observations[seen])} under no candidate still in question"
+            )
+        self._tracked = graphs[likeliest]
+        return replays[likeliest][0]
+
+    def _replay(self, model: Tabular, last: int) -> tuple[Floats, float]:
+        """A candidate's own belief after stage `last`, and the log likelihood of the run so far."""
+        belief, log = model.start if self._given_belief is None else self._given_belief, 0.0
+        for stage in range(min(self._steps), last + 1):
+            action, seen = self._steps[stage]
+            try:
+                belief, chance = weighed(model, belief, action, seen, stage)
+            except ImpossibleObservation:
+                return belief, -math.inf
+            log += math.log(chance)
+        return belief, log

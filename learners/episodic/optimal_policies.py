@@ -1,0 +1,103 @@
+"""Solving each candidate.
+
+Effort is counted in work and never in seconds, so every machine finds the same policies, and a
+saved agent goes on with the ones it had.
+"""
+
+import math
+import warnings
+from dataclasses import replace
+
+import numpy as np
+
+from beliefkit.framework.arrays import Floats, SparseMatrix
+from beliefkit.framework.errors import ApproximationWarning
+from beliefkit.framework.policies.states import StatePolicy
+from beliefkit.framework.policies.vectors import GraphPolicy
+from beliefkit.framework.tabular import Tabular, own_criterion
+from beliefkit.learners.task import Task
+from beliefkit.solvers.problem import APPROXIMATE, EXACT, Problem
+from beliefkit.solvers.solution import Solution
+from beliefkit.solvers.solve import solve
+
+MOST_SEARCHED = 2_000_000  # beliefs times states
+MOST_ROUNDS = 20  # of the point-based solver
+
+
+def candidate_solutions(task: Task) -> list[Solution]:
+    solutions = [_solve(model) for model in task.models]
+    loose = [k for k, solution in enumerate(solutions) if _is_loose(solution)]
+    if loose:
+        worst = max(loose, key=lambda k: solutions[k].upper - solutions[k].lower)
+        warnings.warn(
+            f"{len(loose)} of the candidates are too large to solve exactly, and regret is "
+            f"counted against the best policies found: at worst, for {task.names[worst]}, that "
+            f"earns {solutions[worst].lower:.6g}, and the optimum is at most "
+            f"{solutions[worst].upper:.6g}",
+            ApproximationWarning,
+            stacklevel=2,
+        )
+    return solutions
+
+
+def optimal_policies(task: Task) -> list[StatePolicy | GraphPolicy]:
+    """[candidate]. A graph treats an observation that it holds impossible as its likeliest one."""
+    policies: list[StatePolicy | GraphPolicy] = []
+    for solution in task.shared(candidate_solutions):
+        policy = solution.policy
+        assert isinstance(policy, StatePolicy | GraphPolicy)
+        if isinstance(policy, GraphPolicy) and solution.method != "search":  # which does so itself
+            policy = _redirect_impossible_edges(policy, task.horizon)
+        policies.append(policy)
+    return policies
+
+
+def action_matrices(model: Tabular, stage: int, action: int) -> tuple[SparseMatrix, SparseMatrix]:
+    """A POMDP's transitions [state, next state] and emissions [next state, observation]."""
+    table, states = model.table(stage), len(model.states)
+    assert table.emission is not None
+    return (
+        table.transition.matrix(states)[action :: len(model.actions)],
+        table.emission.matrix(len(model.observations))[action * states : (action + 1) * states],
+    )
+
+
+def _solve(model: Tabular) -> Solution:
+    if model.kind == "mdp":
+        return solve(model, time_limit=math.inf)
+    from beliefkit.solvers.pomdp.exact.search.method import search_within
+    from beliefkit.solvers.pomdp.point_based.method import point_based
+
+    problem = _RoundLimitedProblem(model, own_criterion(model))
+    return search_within(problem, MOST_SEARCHED // len(model.states)) or point_based(problem)
+
+
+class _RoundLimitedProblem(Problem):
+    """Asks for the exact optimum with no time limit, but stops after `MOST_ROUNDS` reports."""
+
+    def report(self, lower: float, upper: float) -> bool:
+        return super().report(lower, upper) or len(self.history) > MOST_ROUNDS
+
+
+def _is_loose(solution: Solution) -> bool:
+    """Whether the gap is above the point-based method's usual tolerance."""
+    return solution.upper - solution.lower > solution.tolerance * APPROXIMATE / EXACT
+
+
+def _redirect_impossible_edges(policy: GraphPolicy, horizon: int) -> GraphPolicy:
+    """Edges that its own model never takes from the start get the end of their node's likeliest."""
+    model, successor = policy.model, policy.successor.copy()
+    occupancy = {policy.start_node: model.start}  # node -> [state]: the probability of both
+    for stage in range(horizon - 1):
+        matrices = [action_matrices(model, stage, action) for action in range(len(model.actions))]
+        following: dict[int, Floats] = {}
+        for node, weights in occupancy.items():
+            transition, emission = matrices[policy.action[node]]
+            after = emission.T.toarray() * (transition.T @ weights)  # [observation, next state]
+            chances = after.sum(axis=1)
+            successor[node, chances == 0] = successor[node, chances.argmax()]
+            for observation in np.flatnonzero(chances):
+                child = successor.item(node, observation)
+                following[child] = following.get(child, 0.0) + after[observation]
+        occupancy = following
+    return replace(policy, successor=successor)

@@ -1,0 +1,1 @@
+"""A lower bound on the Bayes regret of every learner."""
