@@ -7,15 +7,16 @@ import numpy as np
 from hypothesis import strategies as st
 
 from beliefkit.framework.arrays import Floats, starts
-from beliefkit.framework.criterion import Criterion, CriterionKind
+from beliefkit.framework.criterion import Criterion, CriterionKind, valid_count
 from beliefkit.framework.family import Family
 from beliefkit.framework.policies.states import RandomisedPolicy, StatePolicy
 from beliefkit.framework.policies.vectors import GraphPolicy
 from beliefkit.framework.tabular import Model, Tabular, compiled_for, own_criterion
-from beliefkit.testing import recipes
-from beliefkit.testing.candidates import Candidates, family_recipes
-from beliefkit.testing.oracles.hidden import graph_values
-from beliefkit.testing.recipes import Keywords, Kind, Pick, Recipe, build
+from beliefkit.testing.cases import draws
+from beliefkit.testing.cases.draws import Pick
+from beliefkit.testing.cases.family import candidate_generators, draw_family
+from beliefkit.testing.cases.generator import Kind, ModelGenerator
+from beliefkit.testing.oracles.pomdp import graph_values
 
 Drawn = TypeVar("Drawn")
 
@@ -44,7 +45,7 @@ def pomdps(criterion: CriterionKind | None = None, **options: Any) -> st.SearchS
 def beliefs(model: Model) -> st.SearchStrategy[Floats]:
     """Probability vectors over the model's states: corners, faces, the interior, tiny entries."""
     states = len(model.compile().states)
-    return _following(lambda pick: recipes.belief(pick, states))
+    return _strategy(lambda pick: draws.belief(pick, states))
 
 
 def policies(
@@ -54,8 +55,8 @@ def policies(
     criterion = own_criterion(model).overridden(average=average)
     tabular = compiled_for(model, criterion)
     if tabular.kind == "pomdp":
-        return _following(lambda pick: _graph_policy(pick, tabular, criterion))
-    return _following(lambda pick: _state_policy(pick, tabular, criterion, randomised))
+        return _strategy(lambda pick: _graph_policy(pick, tabular, criterion))
+    return _strategy(lambda pick: _state_policy(pick, tabular, criterion, randomised))
 
 
 def families(
@@ -71,24 +72,30 @@ def families(
     `kind` and `observe_rewards` vary unless given. `grouped` makes hierarchies. The other options
     are those of `pomdps`.
     """
-    choices, settings = family_recipes(kind, options), (max_candidates, grouped, observe_rewards)
-    return _following(lambda pick: Candidates.draw(pick, pick(choices), *settings).family)
+    generators = candidate_generators(kind, options)
+    count = valid_count(max_candidates, "max_candidates")
+    return _strategy(
+        lambda pick: draw_family(pick, pick(generators), count, grouped, observe_rewards).family
+    )
 
 
-def _following(recipe: Callable[[Pick], Drawn]) -> st.SearchStrategy[Drawn]:
+def _strategy(make: Callable[[Pick], Drawn]) -> st.SearchStrategy[Drawn]:
+    """Hypothesis picks each option, and shrinks towards the first."""
+
     @st.composite
     def drawn(draw: st.DrawFn) -> Drawn:
-        return recipe(lambda options: options[draw(st.integers(0, len(options) - 1))])
+        return make(lambda options: options[draw(st.integers(0, len(options) - 1))])
 
     return drawn()
 
 
 def _models(
-    kind: Kind, criterion: CriterionKind | None, options: Keywords
+    kind: Kind, criterion: CriterionKind | None, options: dict[str, Any]
 ) -> st.SearchStrategy[Tabular]:
     usual: list[CriterionKind] = ["finite"] if options.get("staged") else ["finite", "discounted"]
-    choices = [Recipe(kind, each, **options) for each in ([criterion] if criterion else usual)]
-    return _following(lambda pick: build(pick(choices).draw(pick)))
+    criteria = [criterion] if criterion else usual
+    generators = [ModelGenerator(kind, each, **options) for each in criteria]
+    return _strategy(lambda pick: pick(generators).draw(pick).build())
 
 
 def _state_policy(
@@ -96,10 +103,9 @@ def _state_policy(
 ) -> StatePolicy | RandomisedPolicy:
     probability = np.zeros((criterion.horizon or 1, len(model.states), len(model.actions)))
     for stage, state in np.ndindex(probability.shape[:2]):
-        table = model.table(stage)
-        allowed = table.action[table.state == state]
+        allowed = model.table(stage).allowed(state)
         if randomised:
-            probability[stage, state, allowed] = recipes.distribution(pick, len(allowed))
+            probability[stage, state, allowed] = draws.distribution(pick, len(allowed))
         else:
             probability[stage, state, pick(allowed.tolist())] = 1
     if randomised:
@@ -110,9 +116,9 @@ def _state_policy(
 def _graph_policy(pick: Pick, model: Tabular, criterion: Criterion) -> GraphPolicy:
     layers, width = criterion.horizon or 1, pick((1, 2, 3))
     nodes = layers * width
-    action = recipes.numbers(pick, nodes, among=range(len(model.actions))).astype(np.int32)
-    successor = recipes.numbers(pick, nodes, len(model.observations), among=range(width))
-    if criterion.horizon:
+    action = draws.array(pick, nodes, among=range(len(model.actions))).astype(np.int32)
+    successor = draws.array(pick, nodes, len(model.observations), among=range(width))
+    if criterion.horizon:  # each layer leads to the next, and the last leads nowhere
         successor += width * (1 + np.arange(nodes)[:, None] // width)
         successor[-width:] = -1
     edges = successor.astype(np.int32)

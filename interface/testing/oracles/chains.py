@@ -11,7 +11,7 @@ from beliefkit.framework.arrays import Floats
 DOUBLINGS = 64
 
 
-def summed(moves: Floats, reward: Floats) -> Floats:
+def geometric_sum(moves: Floats, reward: Floats) -> Floats:
     """The sum of all rewards, where `moves` loses mass to a discount or to an end."""
     total = reward[..., None]
     for _ in range(DOUBLINGS):
@@ -22,7 +22,7 @@ def summed(moves: Floats, reward: Floats) -> Floats:
     return total[..., 0]
 
 
-def long_run(moves: Floats) -> Floats:
+def limiting_matrix(moves: Floats) -> Floats:
     """[..., state, state]: the share of all time that a run from the first spends in the second."""
     shares = (moves + np.eye(moves.shape[-1])) / 2  # the same shares, and no period
     ones = np.ones((moves.shape[-1], 1))
@@ -35,14 +35,14 @@ def long_run(moves: Floats) -> Floats:
 
 
 def gain(moves: Floats, reward: Floats) -> Floats:
-    return (long_run(moves) @ reward[..., None])[..., 0]
+    return (limiting_matrix(moves) @ reward[..., None])[..., 0]
 
 
 def total(moves: Floats, reward: Floats) -> Floats:
     """The undiscounted sum: infinite from any state whose rewards may never stop."""
-    shares = long_run(moves)
+    shares = limiting_matrix(moves)
     transient = np.diagonal(shares, axis1=-2, axis2=-1) == 0
-    passing = summed(moves * transient[..., None], reward * transient)
+    passing = geometric_sum(moves * transient[..., None], reward * transient)
     never_stops = (shares @ np.abs(reward)[..., None])[..., 0] > 0
     rate = (shares @ reward[..., None])[..., 0]
     return np.where(never_stops, np.where(rate > 0, np.inf, -np.inf), passing)

@@ -77,14 +77,13 @@ def entropy(distribution: Floats) -> float:
 
 
 def paths(model: Model, policy: Any) -> Iterator[Path]:
-    """Every whole episode. The policy is replayed from its start for each history."""
+    """Every whole episode. The policy is action_after from its start for each history."""
     tabular = model.compile()
     if tabular.horizon is None:
         raise ModelError("listing every episode needs a horizon")
-
-    advice = cache(partial(replayed, tabular, policy))
+    advice = cache(partial(action_after, tabular, policy))
     step = _stepper(tabular)
-    stack = _beginnings(tabular, tabular.start)
+    stack = _first_paths(tabular, tabular.start)
     while stack:
         path = stack.pop()
         # An agent that cannot see the state learns of the end from its first observation.
@@ -95,18 +94,20 @@ def paths(model: Model, policy: Any) -> Iterator[Path]:
             stack.extend(step(path, advice(path.seen)))
 
 
-def replayed(model: Tabular, policy: Any, seen: Labels) -> Any:
+def action_after(model: Tabular, policy: Any, seen: Labels) -> Any:
     """The action that a fresh run of the policy takes after these states or observations."""
     run = policy.start()
-    first = [run.act()] if model.kind == "pomdp" else []
-    return (first + [run.act(label) for label in seen])[-1]
+    action = run.act() if model.kind == "pomdp" else None
+    for label in seen:
+        action = run.act(label)
+    return action
 
 
 def _likelihood(model: Tabular, episode: Any, start_counts: bool) -> float:
     hidden = model.kind == "pomdp"
     seen = tuple(episode.observations if hidden else episode.states)
     start = model.start if hidden or start_counts else np.ones(len(model.states))
-    step, alive = _stepper(model), _beginnings(model, start)
+    step, alive = _stepper(model), _first_paths(model, start)
 
     def fits(path: Path) -> bool:
         paid = path.rewards if episode.rewards is None else episode.rewards[: len(path.rewards)]
@@ -118,7 +119,7 @@ def _likelihood(model: Tabular, episode: Any, start_counts: bool) -> float:
     return sum(path.chance for path in alive if fits(path))
 
 
-def _beginnings(model: Tabular, start: Floats) -> list[Path]:
+def _first_paths(model: Tabular, start: Floats) -> list[Path]:
     return [
         Path(state, chance, (model.states[state],) if model.kind == "mdp" else ())
         for state, chance in enumerate(start.tolist())
@@ -127,6 +128,7 @@ def _beginnings(model: Tabular, start: Floats) -> list[Path]:
 
 
 def _stepper(model: Tabular) -> Callable[[Path, Any], Iterator[Path]]:
+    """What gives the ways in which a path can go on under an action."""
     arrays = Arrays.of(model)
     signals = model.observations or model.states
 
@@ -134,8 +136,9 @@ def _stepper(model: Tabular) -> Callable[[Path, Any], Iterator[Path]]:
         stage, action = len(path.actions), model.actions.position(label)
         table = model.table(stage)
         (pair,) = np.flatnonzero((table.state == path.state) & (table.action == action))
-        for entry in range(*table.transition.first[pair : pair + 2]):
-            state, reward = int(table.transition.column[entry]), float(table.entry_rewards()[entry])
+        paid = table.entry_rewards()
+        for entry in range(table.transition.first[pair], table.transition.first[pair + 1]):
+            state, reward = int(table.transition.column[entry]), float(paid[entry])
             final = float(model.final_reward[state]) if stage + 1 == model.horizon else 0.0
             earned = path.earned + model.discount**stage * (reward + model.discount * final)
             chances = table.transition.weight[entry] * arrays.emission[stage, action, state]

@@ -8,14 +8,15 @@ import numpy as np
 
 from beliefkit.framework.arrays import Floats
 from beliefkit.framework.errors import ModelError
+from beliefkit.framework.policies.mixed import MixedPolicy
 from beliefkit.framework.policies.states import RandomisedPolicy, StatePolicy
 from beliefkit.framework.policies.vectors import GraphPolicy
 from beliefkit.framework.tabular import Model, Tabular, own_criterion
 from beliefkit.testing.oracles.arrays import Arrays
 from beliefkit.testing.oracles.chains import expectation
-from beliefkit.testing.oracles.hidden import bracket, expectimax, graph_values
-from beliefkit.testing.oracles.histories import Labels, paths, replayed
-from beliefkit.testing.oracles.observed import best_values, rule_values
+from beliefkit.testing.oracles.histories import Labels, action_after, paths
+from beliefkit.testing.oracles.mdp import best_values, rule_values
+from beliefkit.testing.oracles.pomdp import endless_bounds, expectimax, graph_values
 
 FOLLOWED_HISTORIES = 30
 
@@ -40,7 +41,7 @@ def optimal_bounds(
     elif average:
         raise ModelError("average reward is for MDPs only")
     elif arrays.horizon is None:
-        return bracket(arrays, at)
+        return endless_bounds(arrays, at)
     else:
         value = expectimax(arrays, at, stage)
     return value, value
@@ -49,6 +50,9 @@ def optimal_bounds(
 def policy_value(model: Model, policy: Any, *, average: bool = False) -> float:
     """The expected return of a table or a graph; with a horizon, of any deterministic policy."""
     arrays = Arrays.of(model)
+    if isinstance(policy, MixedPolicy):
+        values = np.array([policy_value(model, one, average=average) for one in policy.components])
+        return expectation(policy.weight, values)
     if isinstance(policy, StatePolicy | RandomisedPolicy):
         rule = _action_rule(policy)
         if (rule * ~arrays.allowed).any():
@@ -63,13 +67,13 @@ def policy_value(model: Model, policy: Any, *, average: bool = False) -> float:
     return sum(path.chance * path.earned for path in paths(model, policy))
 
 
-def most_earned(model: Tabular, policy: Any, average: bool = False) -> float:
+def policy_upper_bound(model: Tabular, policy: Any, average: bool = False) -> float:
     """`policy_value` where that can be had, and otherwise a bound on it from above."""
-    if isinstance(policy, StatePolicy | RandomisedPolicy | GraphPolicy):
+    if isinstance(policy, StatePolicy | RandomisedPolicy | MixedPolicy | GraphPolicy):
         return policy_value(model, policy, average=average)
     arrays = Arrays.of(model)
     if model.kind == "pomdp":
-        return _followed(model, arrays, policy)
+        return _follow_histories(model, arrays, policy)
     rule = np.zeros(arrays.reward.shape)
     for stage, state in np.ndindex(rule.shape[:2]):
         if not model.terminal[state]:
@@ -79,7 +83,7 @@ def most_earned(model: Tabular, policy: Any, average: bool = False) -> float:
     return policy_value(model, RandomisedPolicy(model, own_criterion(model), rule), average=average)
 
 
-def _followed(model: Tabular, arrays: Arrays, policy: Any) -> float:
+def _follow_histories(model: Tabular, arrays: Arrays, policy: Any) -> float:
     """Follow the policy down its histories. With no horizon, stop early and reveal the state."""
     earned, frontier = 0.0, deque[tuple[Labels, Floats]]([((), arrays.start * ~arrays.terminal)])
     budget = math.inf if arrays.horizon else FOLLOWED_HISTORIES
@@ -90,7 +94,7 @@ def _followed(model: Tabular, arrays: Arrays, policy: Any) -> float:
             earned += float(mass @ afterwards)
         elif mass.any():
             stage = len(seen) if arrays.horizon else 0
-            action = model.actions.position(replayed(model, policy, seen))
+            action = model.actions.position(action_after(model, policy, seen))
             earned += float(mass @ arrays.reward[stage, :, action])
             after = arrays.discount * (mass @ arrays.joint(stage)[action]) * ~arrays.terminal
             frontier.extend(zip([(*seen, o) for o in model.observations], after, strict=True))

@@ -12,7 +12,7 @@ from beliefkit import testing
 from beliefkit.learners.registry import learner_class, learner_names
 from beliefkit.solvers.registry import methods
 from beliefkit.testing.oracles import values
-from beliefkit.testing.oracles.hidden import bracket
+from beliefkit.testing.oracles.pomdp import endless_bounds
 
 SOLVERS = [
     pytest.param(method, criterion, id=f"{kind}-{method.name}-{criterion}")
@@ -29,16 +29,16 @@ LEARNERS = {
 
 @pytest.fixture(scope="module", autouse=True)
 def shared_brute_force():
-    """Every method meets the same models, and bracketing one costs more than solving it."""
+    """Every method meets the same models, and bounding one costs more than solving it."""
     known = {}
 
     def remembered(model, belief):
         if (key := pickle.dumps((model, belief))) not in known:
-            known[key] = bracket(model, belief)
+            known[key] = endless_bounds(model, belief)
         return known[key]
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(values, "bracket", remembered)
+        patch.setattr(values, "endless_bounds", remembered)
         yield
 
 

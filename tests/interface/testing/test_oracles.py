@@ -10,6 +10,8 @@ from references import reference
 
 import beliefkit as bk
 from beliefkit import models, testing
+from beliefkit.framework.criterion import Criterion
+from beliefkit.framework.policies.mixed import MixedPolicy
 
 few = settings(max_examples=20)
 
@@ -19,14 +21,14 @@ def test_expectimax_gives_the_known_values_of_tiger():
     assert values == pytest.approx([-1, -2, 2.72])
 
 
-def test_the_bracket_closes_on_the_known_value_of_tiger():
+def test_the_endless_bounds_close_on_the_known_value_of_tiger():
     lower, upper = testing.optimal_bounds(models.Tiger(discount=0.75))
     assert (lower, upper) == pytest.approx((1.93344, 1.93344), abs=1e-5)
 
 
 @few
 @given(testing.pomdps("discounted", discounts=[0.25], max_actions=2, max_observations=2))
-def test_the_bracket_agrees_with_a_deep_search(model):
+def test_the_endless_bounds_agree_with_a_deep_search(model):
     lower, upper = testing.optimal_bounds(model)
     deep = testing.optimal_value(model.compile(horizon=7))
     tail = 0.25**7 / 0.75 * np.abs(model.table().reward).max() * (1 + 1e-6)
@@ -42,6 +44,13 @@ def test_each_criterion_has_its_closed_form():
     for idling, total in ((-1, -2e6), (0, 0), (1, math.inf)):
         model = bk.TabularMDP([stay, leave], [[idling, -2], [0, 0]], terminal=[False, True])
         assert testing.state_values(model) == pytest.approx([total, 0])
+
+
+def test_a_policy_drawn_at_the_start_earns_the_mean_of_its_components():
+    arms = bk.TabularMDP(np.ones((2, 1, 1)), [[1, 5]], discount=0.5)
+    weight, choice = np.array([0.75, 0.25]), np.array([[0], [1]], np.int32)
+    policy = MixedPolicy(arms, Criterion(discount=0.5), weight, choice)
+    assert testing.policy_value(arms, policy) == pytest.approx(4)
 
 
 def test_bayes_rule_on_tiger():

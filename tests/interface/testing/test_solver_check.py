@@ -13,8 +13,9 @@ from seeds import seeded
 import beliefkit as bk
 from beliefkit import testing
 from beliefkit.solvers.bounds import StateBounds
-from beliefkit.testing.search import Broken
-from beliefkit.testing.solver_laws import SolverLaws
+from beliefkit.testing.cases.model import ModelCase
+from beliefkit.testing.checks.solver_laws import SolverLaws
+from beliefkit.testing.checks.violation import Violation
 
 
 def backward_induction(model, bug=None):
@@ -56,18 +57,14 @@ def value_iteration(model, bug=None):
     for sweep in count():
         q = m.reward + m.discount * (m.transition @ values).T
         values, change = q.max(axis=1), q.max(axis=1) - values
-        stop = (
-            {
-                "absolute tolerance": np.abs(change).max() < 1e-8,
-                "loose tolerance": np.abs(change).max() < 1e-6,
-                "signed change": change.max() < 1e-12,
-                "sweeps capped": sweep == 2000,
-                "stops on the span": np.ptp(change) < 1e-12,
-                "stops on a steady policy": np.array_equal(choice, choice := q.argmax(axis=1)),
-            }[bug]
-            if bug
-            else False
-        )
+        stop = bug and {
+            "absolute tolerance": np.abs(change).max() < 1e-8,
+            "loose tolerance": np.abs(change).max() < 1e-6,
+            "signed change": change.max() < 1e-12,
+            "sweeps capped": sweep == 2000,
+            "stops on the span": np.ptp(change) < 1e-12,
+            "stops on a steady policy": np.array_equal(choice, choice := q.argmax(axis=1)),
+        }[bug]  # fmt: skip
         if stop or np.abs(change).max() <= max(1e-12, 1e-13 * np.abs(values).max()):
             break
     return m.start @ values
@@ -298,14 +295,14 @@ def test_each_way_to_spoil_a_solution_breaks_its_own_law(spoil, law):
     ],
 )
 def test_the_laws_that_need_no_brute_force_can_fail(wrong, law):
-    model = {"start": np.array([0.4, 0.6]), "horizon": 1, "reward": np.array([[1.0], [2.0]])}
-    model |= {"transition": np.eye(2)[None], "emission": np.eye(2)[None]}
-    laws = SolverLaws(wrong, False, True, 1e-6, 0, 30).listed(hidden=True)
+    stay, reward, start = np.eye(2)[None], np.array([[1.0], [2.0]]), np.array([0.4, 0.6])
+    model = ModelCase(transition=stay, emission=stay, reward=reward, start=start, horizon=1)
+    laws = SolverLaws(wrong, False, True, 1e-6, 0, 30).for_kind("pomdp")
     broken = []
     for each in laws:
         try:
             each(model)
-        except Broken as error:
+        except Violation as error:
             broken.append(error.law)
     assert law in broken
 
@@ -318,7 +315,7 @@ def test_an_endless_loop_is_reported():
     assert "breaks the law: finishes" in failure(never_stops, time_limit=0.05)[0]
 
 
-def test_size_limits_apply_to_the_corner_cases_too():
+def test_size_limits_apply_to_the_edge_cases_too():
     def two_states_only(model):
         assert len(model.states) <= 2
         return expectimax(model)
@@ -335,6 +332,9 @@ def test_size_limits_apply_to_the_corner_cases_too():
         {"barred": True},
         {"criterion": "discounted", "staged": True},
         {"examples": 0},
+        {"time_limit": None},
+        {"tolerance": "1e-6"},
+        {"max_actions": 2.5},
         {"tolerance": math.nan},
         {"max_states": 0},
         {"criterion": "discounted", "discounts": [1.0]},

@@ -5,37 +5,33 @@ from collections.abc import Callable, Mapping
 from functools import wraps
 from typing import Any
 
-from beliefkit.framework.declaring.signatures import STEP_METHODS
-from beliefkit.framework.declaring.model import Declared
+from beliefkit.framework.declaring.model import Declared, own_methods
 from beliefkit.framework.errors import ModelError
 from beliefkit.framework.labels import show
 
 SPACES = ("states", "actions", "observations")
-METHODS = ("initial", *STEP_METHODS, "terminal", "final_reward", *SPACES)
 # A small model is compiled again and again, since two random answers often agree by chance.
 ENOUGH_CALLS = 20_000
 MOST_COMPILATIONS = 50
 
 
-def unrepeatable_methods(model: Declared[Any, Any]) -> list[str]:
+def nondeterministic_methods(model: Declared[Any, Any]) -> list[str]:
     """A message for each method that gave two answers to the same question."""
-    witness, watched = _Witness(), model.model_copy()
-    for name in METHODS:
-        method = getattr(watched, name, None)
-        if method is not None and method.__module__ != Declared.__module__:
-            vars(watched)[name] = witness.watching(name, method)
+    recorder, watched = _Recorder(), model.model_copy()
+    for name, method in own_methods(watched).items():
+        vars(watched)[name] = recorder.watching(name, method)
     for _ in range(MOST_COMPILATIONS):
         try:
             watched.compile()
         except ModelError:
-            if not witness.messages:
+            if not recorder.messages:
                 raise
-        if witness.messages or witness.calls > ENOUGH_CALLS:
+        if recorder.messages or recorder.calls > ENOUGH_CALLS:
             break
-    return list(witness.messages.values())
+    return list(recorder.messages.values())
 
 
-class _Witness:
+class _Recorder:
     """Asks every question twice in a row, and remembers the early answers for later."""
 
     def __init__(self) -> None:
@@ -66,6 +62,7 @@ class _Witness:
 
 
 def _comparable(answer: Any) -> Any:
+    """A copy that `!=` can compare, and that the method cannot change later."""
     if isinstance(answer, Mapping):
         return dict(answer.items())
     if isinstance(answer, list):

@@ -16,8 +16,9 @@ from beliefkit.framework.tabular import Model, Tabular, own_criterion
 from beliefkit.solvers.bounds import StateBounds
 from beliefkit.solvers.chains.graphs import reached_from
 from beliefkit.solvers.mdp.methods import auto as solve_mdp
+from beliefkit.solvers.mdp.structure import state_graph
 from beliefkit.solvers.solve import prepare
-from beliefkit.testing.repeatability import unrepeatable_methods
+from beliefkit.testing.checks.determinism import nondeterministic_methods
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class Finding:
 def check_model(model: Model, *, strict: bool = False) -> None:
     """Raise `AssertionError` if the model has a fault, or with `strict`, any finding at all."""
     __tracebackhide__ = True
-    own_criterion(model)
+    own_criterion(model)  # what is no model at all is bad input, not a failed check
     try:
         found = findings(model)
     except Exception as error:
@@ -49,39 +50,45 @@ def check_model(model: Model, *, strict: bool = False) -> None:
 def findings(model: Model) -> list[Finding]:
     """Faults first, and then notes. A model that does not compile raises `ModelError`."""
     own_criterion(model)
-    if isinstance(model, Declared) and (unrepeatable := unrepeatable_methods(model)):
+    if isinstance(model, Declared) and (messages := nondeterministic_methods(model)):
         # The tables would be one arbitrary draw, so nothing more is worth saying about them.
-        return [Finding(True, "not deterministic", message) for message in unrepeatable]
+        return [Finding(True, "not deterministic", message) for message in messages]
     tabular = model.compile()
     moves = _moves(tabular)
     reachable = reached_from(moves, tabular.start > 0)
+    dead_ends = _dead_ends if tabular.terminal.any() else _absorbing_states
     return [
-        *_dead_ends(tabular, moves, reachable),
-        *_unreachable(tabular, reachable),
-        *_idle_actions(tabular),
-        *_idle_rewards(tabular),
+        *dead_ends(tabular, moves, reachable),
+        *_unreachable_states(tabular, reachable),
+        *_unused_observations(tabular),
+        *_duplicate_actions(tabular),
+        *_unused_actions(tabular),
+        *_unused_rewards(tabular),
     ]
 
 
+def _absorbing_states(model: Tabular, moves: SparseMatrix, reachable: Flags) -> Iterator[Finding]:
+    """For a model with no terminal state."""
+    stuck = reachable & (np.diff(moves.indptr) == 1) & (moves.diagonal() > 0)
+    if stuck.any() and len(model.states) > 1:
+        message = f"no action ever leaves {_named(model.states, stuck)}; should it be terminal?"
+        yield Finding(False, "dead end", message)
+
+
 def _dead_ends(model: Tabular, moves: SparseMatrix, reachable: Flags) -> Iterator[Finding]:
+    """For a model with terminal states."""
     exits = model.terminal | (np.diff(moves.indptr) == 0)  # unexplored states may lead anywhere
-    if not model.terminal.any():
-        stuck = reachable & (np.diff(moves.indptr) == 1) & (moves.diagonal() > 0)
-        if stuck.any() and len(model.states) > 1:
-            message = f"no action ever leaves {_named(model.states, stuck)}"
-            yield Finding(False, "dead end", f"{message}; should it be terminal?")
-        return
     stuck = reachable & ~reached_from(moves.T, exits)
-    message = f"no terminal state can be reached from {_named(model.states, stuck)}"
     try:
-        losing = stuck & _losing_for_ever(model)
+        is_fault = bool((stuck & _losing_for_ever(model)).any())
     except ModelError as refusal:
         yield Finding(True, "no total", str(refusal))
-        losing = np.zeros_like(stuck)
-    if losing.any():
-        yield Finding(True, "dead end", f"{message}, so the rewards there have no total")
-    elif stuck.any():
-        yield Finding(False, "dead end", message)
+        is_fault = False
+    if stuck.any():
+        message = f"no terminal state can be reached from {_named(model.states, stuck)}"
+        if is_fault:
+            message += ", so the rewards there have no total"
+        yield Finding(is_fault, "dead end", message)
 
 
 def _losing_for_ever(model: Tabular) -> Flags:
@@ -97,10 +104,13 @@ def _losing_for_ever(model: Tabular) -> Flags:
     return np.asarray(bounds.upper[0] == -np.inf)
 
 
-def _unreachable(model: Tabular, reachable: Flags) -> Iterator[Finding]:
+def _unreachable_states(model: Tabular, reachable: Flags) -> Iterator[Finding]:
     if not reachable.all():
         message = f"no policy leads from the start to {_named(model.states, ~reachable)}"
         yield Finding(False, "unreachable state", message)
+
+
+def _unused_observations(model: Tabular) -> Iterator[Finding]:
     silent = np.array([label is not END for label in model.observations], bool)
     for table in model.tables:
         if table.emission is not None:
@@ -110,34 +120,47 @@ def _unreachable(model: Tabular, reachable: Flags) -> Iterator[Finding]:
         yield Finding(False, "unused observation", message)
 
 
-def _idle_actions(model: Tabular) -> Iterator[Finding]:
-    states, actions = len(model.states), len(model.actions)
-    digests, used = [hashlib.sha256() for _ in range(actions)], np.zeros(actions, bool)
-    for table in model.tables:
-        moves = table.transition.matrix(states)
-        live = np.flatnonzero(~model.terminal[table.state])
-        counts = np.bincount(table.action[live], minlength=actions)
-        used |= counts > 0
-        by_action = np.split(live[np.argsort(table.action[live], kind="stable")], counts.cumsum())
-        for action, (digest, pairs) in enumerate(zip(digests, by_action, strict=False)):
-            rows = [moves[pairs]]
-            if table.emission is not None:
-                sensor = table.emission.matrix(len(model.observations))
-                rows.append(sensor[action * states : (action + 1) * states])
-            parts = [part for row in rows for part in (row.indptr, row.indices, row.data)]
-            for part in (table.state[pairs], table.reward[pairs] + 0.0, *parts):
-                digest.update(np.asarray(part).tobytes())
+def _duplicate_actions(model: Tabular) -> Iterator[Finding]:
     alike = defaultdict(list)
-    for action in np.flatnonzero(used).tolist():
-        alike[digests[action].digest()].append(model.actions[action])
+    for action, digest in _action_digests(model).items():
+        alike[digest].append(model.actions[action])
     for group in alike.values():
         if len(group) > 1:
             yield Finding(False, "duplicate actions", f"{listing(group)} do the same everywhere")
-    if not used.all():
-        yield Finding(False, "unused action", f"no state allows {_named(model.actions, ~used)}")
 
 
-def _idle_rewards(model: Tabular) -> Iterator[Finding]:
+def _action_digests(model: Tabular) -> dict[int, bytes]:
+    """A hash of all that each used action does in the live states, at every stage."""
+    states, used = len(model.states), np.flatnonzero(_used_actions(model)).tolist()
+    hashes = {action: hashlib.sha256() for action in used}
+    for table in model.tables:
+        live = np.flatnonzero(~model.terminal[table.state])
+        live = live[np.argsort(table.action[live], kind="stable")]
+        first = np.searchsorted(table.action[live], np.arange(len(model.actions) + 1))
+        for action in used:
+            pairs = live[first[action] : first[action + 1]]
+            reward = table.reward[pairs] + 0.0  # adding turns -0.0 into 0.0
+            parts = [table.state[pairs], reward, *table.transition.take(pairs)]
+            if table.emission is not None:
+                parts += table.emission.take(action * states + np.arange(states))
+            for part in parts:
+                hashes[action].update(np.asarray(part).tobytes())
+    return {action: hashed.digest() for action, hashed in hashes.items()}
+
+
+def _unused_actions(model: Tabular) -> Iterator[Finding]:
+    if (unused := ~_used_actions(model)).any():
+        yield Finding(False, "unused action", f"no state allows {_named(model.actions, unused)}")
+
+
+def _used_actions(model: Tabular) -> Flags:
+    used = np.zeros(len(model.actions), bool)
+    for table in model.tables:
+        used[table.action[~model.terminal[table.state]]] = True
+    return used
+
+
+def _unused_rewards(model: Tabular) -> Iterator[Finding]:
     if model.final_reward.any() and model.horizon is None:
         yield Finding(False, "unused reward", "with no horizon, the final reward is never paid")
     if not model.final_reward.any() and not any(table.reward.any() for table in model.tables):
@@ -149,11 +172,8 @@ def _moves(model: Tabular) -> SparseMatrix:
     states = len(model.states)
     moves = sparse.csr_array((states, states))
     for table in model.tables:
-        known = np.ones(states) if table.unexplored is None else 1.0 * ~table.unexplored
-        pairs = np.arange(len(table.state))
-        gather = sparse.csr_array((known[table.state], pairs, table.first_pair))
-        moves += gather @ table.transition.matrix(states)
-    moves.eliminate_zeros()
+        explored = np.ones(states, bool) if table.unexplored is None else ~table.unexplored
+        moves += state_graph(table, explored[table.state]).matrix(states)
     return moves
 
 

@@ -63,7 +63,7 @@ def rule_values(model: Arrays, rule: Floats, average: bool = False) -> Floats:
     if model.horizon is None and model.discount == 1:
         return chains.total(moves[..., 0, :, :], reward[..., 0, :])
     if model.horizon is None:
-        return chains.summed(model.discount * moves[..., 0, :, :], reward[..., 0, :])
+        return chains.geometric_sum(model.discount * moves[..., 0, :, :], reward[..., 0, :])
     values = model.final_reward
     for stage in reversed(range(stages)):
         later = (moves[..., stage, :, :] @ values[..., None])[..., 0]

@@ -9,11 +9,11 @@ from beliefkit.framework.errors import ImpossibleObservation, ModelError
 from beliefkit.framework.tabular import Model
 from beliefkit.testing.oracles import chains
 from beliefkit.testing.oracles.arrays import Arrays
-from beliefkit.testing.oracles.observed import best_values, rule_values
+from beliefkit.testing.oracles.mdp import best_values, rule_values
 
 MOST_HISTORIES = 5_000_000
-BRACKET_BELIEFS = 48
-BRACKET_SWEEPS = 250
+MOST_BELIEFS = 48
+MOST_SWEEPS = 250
 
 
 def bayes(model: Model, belief: Any, action: int, observation: int, stage: int = 0) -> Floats:
@@ -51,32 +51,36 @@ def blind_values(model: Arrays) -> Floats:
     return rule_values(model, rules)
 
 
-def bracket(model: Arrays, belief: Floats) -> tuple[float, float]:
+def endless_bounds(model: Arrays, belief: Floats) -> tuple[float, float]:
     """True bounds on the optimum without a horizon, where no search can reach the end.
 
     Both come from backups at the first few beliefs that can be reached. Below is the value of a
-    plan that can be followed; above is an interpolation, which convexity makes optimistic.
+    plan that can be followed; above is the sawtooth interpolation, optimistic by convexity.
     """
     joint, reward = model.discount * model.joint(), model.reward[0]
-    points = _reachable(joint, belief)  # the corners come first, and then `belief`
-    states, every = len(belief), np.arange(len(points))
-    after = np.einsum("ps,aost->paot", points, joint)
+    points, states = _nearest_beliefs(joint, belief), len(belief)
+    after = np.einsum("ps,aost->paot", points, joint)  # times their discounted probabilities
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-        fits = np.where(points > 0, after[..., None, :] / points, np.inf).min(axis=-1)
+        # [point, action, observation, point]: how much of the last point fits under `after`
+        shares = np.where(points > 0, after[..., None, :] / points, np.inf).min(axis=-1)
     blind = blind_values(model)
-    plans, upper = blind[(points @ blind.T).argmax(axis=1)], points @ best_values(model)
-    for _ in range(BRACKET_SWEEPS):
+    plans = blind[(points @ blind.T).argmax(axis=1)]  # [point, state]: alpha vectors
+    upper = points @ best_values(model)  # [point]
+    for _ in range(MOST_SWEEPS):
         best_next = plans[(after @ plans.T).argmax(axis=-1)]
         options = reward.T + np.einsum("aost,paot->pas", joint, best_next)
-        backed_up = options[every, np.einsum("pas,ps->pa", options, points).argmax(axis=1)]
+        action = np.einsum("pas,ps->pa", options, points).argmax(axis=1)
+        backed_up = options[np.arange(len(points)), action]
         better = ((backed_up - plans) * points).sum(axis=1) > 0
         plans = np.where(better[:, None], backed_up, plans)
-        corners = upper[:states]
-        later = after @ corners + (fits * (upper - points @ corners)).min(axis=-1)
-        upper, before = np.minimum(upper, (points @ reward + later.sum(axis=2)).max(axis=1)), upper
         lower = float((plans @ belief).max())
-        settled = not better.any() and (upper == before).all()
-        if settled or upper[states] - lower <= 1e-11 * abs(lower):
+
+        before, corners = upper, upper[:states]
+        later = after @ corners + (shares * (upper - points @ corners)).min(axis=-1)
+        upper = np.minimum(upper, (points @ reward + later.sum(axis=2)).max(axis=1))
+
+        is_unchanged = not better.any() and (upper == before).all()
+        if is_unchanged or upper[states] - lower <= 1e-11 * abs(lower):
             break
     return lower, max(lower, float(upper[states]))
 
@@ -91,7 +95,9 @@ def graph_values(model: Model, first_node: Indices, action: Indices, successor: 
         for node, observation in np.ndindex(successor.shape):
             moves[node, :, successor[node, observation]] += joint[action[node], observation]
         reward = arrays.reward[0].T[action].ravel()
-        return chains.summed(moves.reshape(nodes * states, -1), reward).reshape(nodes, states)
+        return chains.geometric_sum(moves.reshape(nodes * states, -1), reward).reshape(
+            nodes, states
+        )
     values = np.tile(arrays.final_reward, (nodes + 1, 1))  # the last row is successor -1
     for stage in reversed(range(arrays.horizon)):
         layer = slice(first_node[stage], first_node[stage + 1])
@@ -102,12 +108,13 @@ def graph_values(model: Model, first_node: Indices, action: Indices, successor: 
     return values[:-1]
 
 
-def _reachable(joint: Floats, belief: Floats) -> Floats:
+def _nearest_beliefs(joint: Floats, belief: Floats) -> Floats:
+    """[point, state]: the corners, then `belief`, then what follows them, breadth first."""
     points = [*np.eye(len(belief)), belief]
     known = {point.round(12).tobytes() for point in points}
     for point in points:
         for after in (point @ joint).reshape(-1, len(belief)):
-            if after.any() and len(points) < BRACKET_BELIEFS:
+            if after.any() and len(points) < MOST_BELIEFS:
                 after = after / after.sum()
                 if (key := after.round(12).tobytes()) not in known:
                     known.add(key)

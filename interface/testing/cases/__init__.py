@@ -1,0 +1,1 @@
+"""The test cases: small models and families as plain arrays, to draw, shrink and print."""

@@ -1,0 +1,114 @@
+"""Try laws on many cases, shrink the first case that breaks one, and report it."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import cycle
+from numbers import Real
+from time import perf_counter
+from typing import Any, TypeAlias, TypeVar
+
+from beliefkit.framework.criterion import valid_count
+from beliefkit.framework.errors import ModelError
+from beliefkit.testing.checks.violation import FINISHES, RUNS, Violation
+
+Case = TypeVar("Case")  # whose `str` is the code that builds it
+Law: TypeAlias = Callable[[Case], None]  # raises a `Violation`
+
+SHRINKING_SECONDS = 4.0
+
+
+def check_laws(
+    subject: str,
+    laws: Sequence[Law[Case]],
+    cases: Iterable[Case],
+    simpler: Callable[[Case], Iterable[Case]],
+    *,
+    one_in: int = 1,
+    admits: Callable[[Case], bool] = lambda _: True,
+    advice: Callable[[Case], str] = lambda _: "",
+) -> None:
+    """Raise `AssertionError` at the first violation.
+
+    The first law is tried on every case, since its failures are the plainest. Then one case in
+    `one_in` gets one of the other laws, in turn. Shrinking keeps to the cases that `admits`,
+    and `advice` may add a line to the report.
+    """
+    __tracebackhide__ = True
+    for law, case in _trials(laws, cases, one_in):
+        if violation := _violation(law, case):
+            case, violation = _shrink(law, case, violation, simpler, admits)
+            lines = [
+                f"{subject} breaks the law: {violation.law}",
+                violation.detail,
+                _also_broken(laws[1:], case, violation),
+                advice(case),
+                f"\nimport beliefkit as bk\n\n{case}",
+                violation.code,
+            ]
+            raise AssertionError("\n".join(filter(None, lines))) from violation.__cause__
+
+
+def require_function(subject: Any) -> None:
+    if not callable(subject):
+        raise ModelError(f"expected a function to check, not {subject!r}")
+
+
+def valid_effort(examples: Any, time_limit: Any) -> int:
+    """The count of examples. Refuses settings under which nothing would be checked."""
+    if not (isinstance(time_limit, Real) and float(time_limit) > 0):
+        raise ModelError(f"time_limit must be above 0, not {time_limit!r}")
+    return valid_count(examples, "examples")
+
+
+def require_fraction(number: Any, name: str) -> None:
+    if not (isinstance(number, Real) and 0 <= float(number) < 1):
+        raise ModelError(f"{name} must be at least 0 and below 1, not {number!r}")
+
+
+def _trials(
+    laws: Sequence[Law[Case]], cases: Iterable[Case], one_in: int
+) -> Iterator[tuple[Law[Case], Case]]:
+    tried = []
+    for case in cases:
+        yield laws[0], case
+        tried.append(case)
+    yield from zip(cycle(laws[1:]), tried[::-one_in], strict=False)
+
+
+def _violation(law: Law[Case], case: Case) -> Violation | None:
+    try:
+        law(case)
+    except Violation as violation:
+        return violation
+    return None
+
+
+def _shrink(
+    law: Law[Case],
+    case: Case,
+    violation: Violation,
+    simpler: Callable[[Case], Iterable[Case]],
+    admits: Callable[[Case], bool],
+) -> tuple[Case, Violation]:
+    """Take any simpler case that breaks the same law, until there is none or time is up."""
+    if violation.law == FINISHES:  # each try could take the whole time limit
+        return case, violation
+    deadline = perf_counter() + SHRINKING_SECONDS
+    options, place, misses = list(simpler(case)), 0, 0
+    while misses < len(options) and perf_counter() < deadline:
+        place %= len(options)
+        again = _violation(law, options[place]) if admits(options[place]) else None
+        if again and again.law == violation.law:
+            # Going on from the same place skips the drastic edits that have just failed.
+            case, violation, misses = options[place], again, 0
+            options = list(simpler(case))
+        else:
+            place, misses = place + 1, misses + 1
+    return case, violation
+
+
+def _also_broken(laws: Sequence[Law[Case]], case: Case, first: Violation) -> str:
+    if first.law in (RUNS, FINISHES):
+        return ""
+    violations = filter(None, (_violation(law, case) for law in laws))
+    others = dict.fromkeys(each.law for each in violations if each.law != first.law)
+    return f"It also breaks: {'; '.join(others)}." if others else ""

@@ -1,0 +1,129 @@
+"""`check_strategy`, and the laws of any learner over episodes."""
+
+import random
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from beliefkit.framework.episode import Episode
+from beliefkit.framework.errors import ModelError
+from beliefkit.framework.family import Family
+from beliefkit.learners.episodic.regret_bound import regret_bound
+from beliefkit.learners.episodic.strategy import Strategy
+from beliefkit.learners.experiment import experiment
+from beliefkit.learners.learner import Learner
+from beliefkit.learners.registry import learner, lookup
+from beliefkit.testing.cases.draws import SCALES, happens
+from beliefkit.testing.cases.family import FamilyCase, candidate_generators, draw_family
+from beliefkit.testing.cases.generator import Kind, ModelGenerator
+from beliefkit.testing.checks.runner import Law, check_laws, valid_effort
+from beliefkit.testing.checks.violation import Violation, attempt
+from beliefkit.testing.checks.weight_laws import WeightLaws
+from beliefkit.testing.oracles.histories import histories, information_gain, posterior
+from beliefkit.testing.oracles.values import optimal_value, policy_value
+
+EPISODES = 4
+
+
+def check_strategy(
+    strategy: str | Learner | type[Learner],
+    seed: int = 0,
+    *,
+    kind: Kind | None = None,
+    learns: bool = True,
+    examples: int = 60,
+    time_limit: float = 60.0,
+    **options: Any,
+) -> None:
+    """Raise `AssertionError` unless a strategy, or any learner over episodes, obeys every law.
+
+    Families of MDPs and of POMDPs are tried, unless `kind` names one. `learns=False` excuses a
+    baseline that may do worse than chance even when the candidate is known. The other arguments
+    are those of `check_solver`.
+    """
+    __tracebackhide__ = True
+    chosen = lookup(strategy() if isinstance(strategy, type) else strategy)
+    if chosen.unit != "episodes":
+        raise ModelError(f"check_strategy is for learners over episodes, not over {chosen.unit}")
+    examples = valid_effort(examples, time_limit)
+    general = _LearnerLaws(chosen, time_limit)
+    laws: list[Law[FamilyCase]] = [general.in_the_field, general.in_experiments]
+    if isinstance(chosen, Strategy):
+        laws = [WeightLaws(chosen, learns, time_limit), *laws, general.view_is_true]
+    cases = _random_cases(candidate_generators(kind, options), examples, seed)
+    check_laws("The strategy", laws, cases, FamilyCase.simpler, one_in=3)
+
+
+def _random_cases(generators: list[ModelGenerator], count: int, seed: int) -> Iterator[FamilyCase]:
+    """MDPs come first, and POMDPs in the last third, since they take longer to prepare."""
+    pick = random.Random(seed).choice
+    for index in range(count):
+        generator = generators[-1 if 3 * index >= 2 * count else 0]
+        case = draw_family(pick, generator, max_candidates=4, grouped=happens(pick, 1, 2))
+        yield case.scaled(pick(SCALES)) if generator.extreme and index % 4 == 3 else case
+
+
+@dataclass(frozen=True)
+class _LearnerLaws:
+    learner: Learner
+    time_limit: float
+
+    def in_the_field(self, case: FamilyCase) -> None:
+        attempt(lambda: self._drive_agent(case.family), self.time_limit)
+
+    def in_experiments(self, case: FamilyCase) -> None:
+        family, slack = case.family, _slack(case.family)
+        run = partial(experiment, family, self.learner, episodes=EPISODES, replications=8, seed=0)
+        regret, again = (attempt(run, self.time_limit).regret[0] for _ in range(2))
+        if not np.array_equal(regret, again):
+            detail = "Two experiments with seed=0 had different regrets."
+            raise Violation("the same seed gives the same experiment", detail)
+        if (least := np.diff(regret, prepend=0).min()) < -slack:
+            detail = f"One episode of an experiment has the regret {least:.12g}."
+            raise Violation("regret never falls", detail)
+        bound = regret_bound(family, EPISODES, self.learner)
+        mean = float(family.prior @ regret[:, :, -1].mean(axis=1))
+        if bound is not None and mean > bound + slack:
+            detail = f"The Bayes regret of {EPISODES} episodes is {mean:.6g}; the bound is {bound}."
+            raise Violation("regret stays under its bound", detail)
+
+    def view_is_true(self, case: FamilyCase) -> None:
+        """The policy that a strategy chooses has the values, regret and gain that it was shown."""
+        family, slack = case.family, _slack(case.family)
+        agent: Any = learner(self.learner, family, episodes=EPISODES)
+        view, policy = agent.view, attempt(agent.choose, self.time_limit)
+        values = [policy_value(model, policy) for model in family.models]
+        regret = family.prior @ np.subtract([optimal_value(m) for m in family.models], values)
+        gain = information_gain(family, policy)
+        fits = (np.abs(view.values - values) <= slack).all(axis=1)  # [policy]
+        fits &= (np.abs(view.regret[0] - regret) <= slack) & np.isclose(view.information[0], gain)
+        if not fits.any():
+            detail = f"Its first policy has values {values}, regret {regret} and gain {gain}."
+            raise Violation("the view agrees with brute force", detail)
+
+    def _drive_agent(self, family: Family) -> None:
+        agent: Any = learner(self.learner, family, episodes=EPISODES)
+        possible = partial(histories, family.models[-1], rewards=family.observe_rewards)
+        pick = random.Random(0).choice
+        log: list[Episode] = []
+        for _ in range(EPISODES):
+            outcomes = possible(agent.choose())
+            if possible(agent.choose()) != outcomes:
+                detail = f"After {log}, two calls of choose() gave different policies."
+                raise Violation("a choice stands until the next update", detail)
+            log.append(Episode(**pick(list(outcomes))._asdict()))
+            agent.update(log[-1])
+            expected = posterior(family, log)
+            if not np.allclose(agent.posterior, expected, rtol=1e-8, atol=1e-15):
+                detail = f"After {log} it is {agent.posterior}, not {expected}."
+                raise Violation("the posterior follows Bayes' rule", detail)
+
+
+def _slack(family: Family) -> float:
+    """The error to forgive in a value or a regret."""
+    rewards = [table.reward for model in family.models for table in model.tables]
+    rewards += [model.final_reward for model in family.models]
+    return 1e-6 * (family.horizon or 1) * float(np.abs(np.concatenate(rewards)).max())
