@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -62,15 +62,21 @@ class Budget:
         if work < LONG_WORK:
             result = kernel(*arguments, self.alarm)
         else:
-            with ThreadPoolExecutor(1) as helper:
-                try:
-                    result = helper.submit(kernel, *arguments, self.alarm).result()
-                except BaseException:
-                    self.clock.stop()
-                    raise
+            result = self._run_on_helper_thread(kernel, arguments)
         if self.alarm[0]:
             raise OverBudget
         return result
+
+    def _run_on_helper_thread(self, kernel: Callable[..., Result], arguments: Any) -> Result:
+        with ThreadPoolExecutor(1) as helper:
+            try:
+                call = helper.submit(kernel, *arguments, self.alarm)
+                while not call.done():
+                    wait([call], timeout=0.1)  # a wait without one is not always woken by a signal
+            except BaseException:
+                self.clock.stop()
+                raise
+        return call.result()
 
     def _is_hopeless(self, depth: int, goal: int) -> bool:
         """Fit time = depth ** power to the last quarter of the steps, and extend it to the goal.

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from beliefkit.framework.arrays import Floats
-from beliefkit.solvers.chains.graphs import distances
+from beliefkit.solvers.chains.graphs import reaching
 from beliefkit.solvers.clock import Clock
 from beliefkit.solvers.mdp.structure import state_graph
 from beliefkit.solvers.problem import Problem
@@ -34,14 +34,17 @@ def find_lyapunov(problem: Problem, clock: Clock) -> Lyapunov | None:
     states, table = len(problem.model.states), problem.model.table()
     moves, reward = table.transition.matrix(states), table.reward.reshape(states, -1)
     graph = state_graph(table, np.ones(len(table.reward), bool))
-    live = distances(graph, reward.any(axis=1)) < np.inf
+    live = reaching(graph, reward.any(axis=1))
     for bonus in problem.typical_reward * np.array(BONUSES):
-        values = np.zeros(states)
+        values, fall = np.zeros(states), np.full(states, np.nan)
         for _ in range(MOST_SWEEPS):
             if clock.expired():
                 return None
             backed_up = (reward + (moves @ values).reshape(states, -1)).max(axis=1)
-            if ((values - backed_up)[live] >= bonus / 2).all():
+            earlier_fall, fall = fall, values - backed_up
+            if (fall[live] >= bonus / 2).all():
                 return Lyapunov(values, bonus / 2)
+            if (fall == earlier_fall).all():  # the values grow at a steady rate
+                break
             values = backed_up + bonus * live
     return None

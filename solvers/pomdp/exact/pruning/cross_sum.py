@@ -49,7 +49,7 @@ def allocate_traversal(sets: int, states: int, count: int) -> Traversal:
         members=np.empty((sets, count), np.int32),
         walls=np.empty(((sets - 1) * count, states)),
         seed=np.empty(states),
-        witnesses=np.zeros((sets, count, states)),
+        witnesses=np.empty((sets, count, states)),
         choices=np.empty((BATCH + count, sets), np.int32),
         debts=np.empty(count),
         lp=allocate_lp(states, sets * count),

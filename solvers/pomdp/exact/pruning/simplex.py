@@ -88,7 +88,7 @@ def maximise_margin(lp: MarginLP, column: int, end: int, tolerance: float) -> tu
     for _ in range(100 + 20 * used.states):
         if tableau[MARGIN, VALUE] <= tolerance * 0.75 or used.rows == len(tableau):
             break
-        negative_row, lowest, value = 0, 0.0, 0.0
+        negative_row, lowest, value = wide(0), 0.0, 0.0
         for row in range(1, used.rows):
             weight = tableau[row, VALUE]
             value += weight * vector[basic[row]]

@@ -1,3 +1,5 @@
+import _thread
+import threading
 from dataclasses import asdict
 from functools import cache
 
@@ -255,3 +257,12 @@ def test_a_node_that_never_ends_elsewhere_leaves_the_bounds_finite():
     solution = bk.solve(model, method="exact")
     assert (solution.lower, solution.upper) == pytest.approx((-1, -1))
     assert solution.bounds_at([0, 1, 0]) == pytest.approx((-2, -2))
+
+
+@pytest.mark.parametrize("method", ["exact", "search"])
+def test_ctrl_c_ends_a_solve_that_would_not_end(method):
+    bk.solve(tiger(horizon=3), method=method)  # so that it is not the compiler that is interrupted
+    model = random_model(1, 12, 5, 8, horizon=30)
+    with pytest.raises(KeyboardInterrupt):
+        threading.Timer(0.1, _thread.interrupt_main).start()
+        bk.solve(model, method=method, time_limit=np.inf)

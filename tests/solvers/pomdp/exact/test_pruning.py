@@ -1,3 +1,6 @@
+import _thread
+import threading
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -96,3 +99,25 @@ def test_excess_brackets_the_largest_margin():
     vectors, rivals = tangents(np.random.default_rng(2), 60, 5).reshape(2, 30, 5)
     true = max(highs_margin(vector, rivals) for vector in vectors)
     assert true - 1e-9 <= Pruner(Budget(Clock())).excess(vectors, rivals, 1e-9) <= 4 * true
+
+
+def test_ctrl_c_stops_a_long_filter():
+    pruned(np.eye(2), 1e-9)  # so that it is not the compiler that is interrupted
+    budget, vectors = Budget(Clock()), tangents(np.random.default_rng(3), 100_000, 12).T.copy()
+    with pytest.raises(KeyboardInterrupt):
+        threading.Timer(0.1, _thread.interrupt_main).start()
+        Pruner(budget).prune(vectors, 1e-9)
+    assert budget.alarm[0]
+
+
+@pytest.mark.parametrize("shape", [(1, 3, 5), (3, 2, 6), (4, 4, 5), (2, 9, 30)])
+def test_a_cross_sum_is_the_pruned_set_of_all_sums(shape):
+    sets, states, count = shape
+    rng = np.random.default_rng(sets)
+    terms = np.array([tangents(rng, count, states) for _ in range(sets)])
+    every_choice = np.array(list(np.ndindex(*[count] * sets)))
+    needed = every_choice[pruned(terms[np.arange(sets), every_choice].sum(axis=1), 1e-11)[0]]
+    pruner = Pruner(Budget(Clock()))
+    choices, loss = pruner.cross_sum(terms.transpose(0, 2, 1).copy(), 1e-11, len(every_choice))
+    assert sorted(choices.tolist()) == needed.tolist()
+    assert loss <= 1e-11
