@@ -3,7 +3,6 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from beliefkit.framework.arrays import Indices, Rows
 from beliefkit.framework.criterion import Criterion
@@ -88,7 +87,8 @@ def _from_states(
 def _from_graph(policy: GraphPolicy, model: Tabular) -> Controller:
     lost = len(policy.action)  # one more node, with no action
     choices = Rows.certain(policy.action)
-    successor = np.pad(policy.successor, ((0, 1), (0, 1)), constant_values=-1)
+    successor = np.full((lost + 1, len(policy.model.observations) + 1), -1, np.int32)
+    successor[:-1, :-1] = policy.successor
     successor = successor[:, policy.model.observations.locate(model.observations)]
     return Controller(
         _matched(choices, np.append(np.arange(lost), -1), policy, model),
@@ -100,8 +100,10 @@ def _from_graph(policy: GraphPolicy, model: Tabular) -> Controller:
 
 def _matched(choices: Rows, rows: Any, policy: TabularPolicy, model: Tabular) -> Rows:
     """The given rows, -1 being an empty one. An action that the model lacks gets a spare column."""
-    own, spare = policy.model.actions, len(model.actions)
-    kept = sparse.vstack([choices.matrix(len(own)), sparse.csr_array((1, len(own)))], "csr")[rows]
-    action = model.actions.locate(own) % (spare + 1)
-    shape = (len(rows), spare + 1)
-    return Rows.of(sparse.csr_array((kept.data, action[kept.indices], kept.indptr), shape=shape))
+    padded = choices._replace(first=np.append(choices.first, choices.first[-1]))
+    kept = padded.take(np.where(rows < 0, len(choices.first) - 1, rows))
+    action = model.actions.locate(policy.model.actions)
+    action[action < 0] = len(model.actions)
+    column = action[kept.column]
+    order = np.lexsort((column, kept.owners()))
+    return Rows(kept.first, column[order], kept.weight[order])
