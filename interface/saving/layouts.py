@@ -13,6 +13,7 @@ import numpy as np
 from beliefkit.framework.arrays import Rows
 from beliefkit.framework.criterion import Criterion
 from beliefkit.framework.errors import ModelError
+from beliefkit.framework.policies.mixed import MixedPolicy
 from beliefkit.framework.policies.states import RandomisedPolicy, StatePolicy
 from beliefkit.framework.policies.vectors import GraphPolicy, VectorPolicy
 from beliefkit.framework.tabular import Tabular
@@ -66,7 +67,15 @@ LAYOUTS: dict[str, tuple[type, dict[str, Any]]] = {
         Solution,
         {
             "method": str,
-            "policy": Part(("state policy", "randomised policy", "vector policy", "graph policy")),
+            "policy": Part(
+                (
+                    "state policy",
+                    "randomised policy",
+                    "mixed policy",
+                    "vector policy",
+                    "graph policy",
+                )
+            ),
             "bounds": Part(("state bounds", "envelope bounds", "point bounds")),
             "lower": float,
             "upper": float,
@@ -77,6 +86,10 @@ LAYOUTS: dict[str, tuple[type, dict[str, Any]]] = {
     ),
     "state policy": (StatePolicy, {"choice": Indices("layer state", into="action")}),
     "randomised policy": (RandomisedPolicy, {"probability": Numbers("layer state action")}),
+    "mixed policy": (
+        MixedPolicy,
+        {"weight": Numbers("component"), "choice": Indices("component state", into="action")},
+    ),
     "vector policy": (VectorPolicy, _VECTORS),
     "graph policy": (
         GraphPolicy,

@@ -36,7 +36,7 @@ def _gaps(model: Tabular) -> Floats:
     for _ in range(MOST_ROUNDS):
         advantage = advantages(choices, bias, 1.0)
         best = np.maximum.reduceat(advantage, table.first_pair[:-1])
-        if np.ptp(best) <= tolerance or not improve(choices, bias, tolerance, pairs):
+        if np.ptp(best) <= tolerance or not improve(choices, bias, tolerance, pairs, 1.0):
             break
         _, bias = Chain(table.transition, pairs, Clock()).gain_and_bias(table.reward[pairs])
     return np.asarray(best[table.state] - advantage)

@@ -1,4 +1,4 @@
-"""The exact values of a Markov chain with rewards."""
+"""The exact values of a Markov chain with rewards: discounted, total, or gain and bias."""
 
 from functools import cached_property
 
@@ -7,14 +7,17 @@ import numpy as np
 from beliefkit.framework.arrays import Flags, Floats, Indices, Rows
 from beliefkit.framework.criterion import Criterion
 from beliefkit.framework.errors import ModelError
-from beliefkit.solvers.chains.equations import Equations, moves_among
-from beliefkit.solvers.chains.graphs import closed_classes, distances
+from beliefkit.solvers.chains.equations import Equations
+from beliefkit.solvers.chains.graphs import closed_classes, reaching
+from beliefkit.solvers.chains.moves import Moves, restrict
 from beliefkit.solvers.chains.products import multiply
 from beliefkit.solvers.clock import Clock
 
-LONGEST_RETURN = 1e9  # steps; a reference state that takes longer to reach is replaced
-# Against a long drift the chance of leaving underflows, and a trap would look like an exit.
+# Against a long drift the chance of leaving underflows, and a trap would look like an exit. So
+# every state leaks a little, and a total that takes nearly as long as that leak counts as infinite.
 LEAST_LEAK = 1e-200
+ENDLESS_STEPS = 1e170
+LONGEST_RETURN = 1e9  # steps; a reference state that takes longer to reach is replaced
 ZERO_GAIN = 1e-12  # as a share of the average size of a reward
 
 
@@ -35,43 +38,75 @@ def chain_values(transition: Rows, reward: Floats, criterion: Criterion) -> Floa
 
 
 class Chain:
-    """The chain that takes row `rows[s]` of `transition` in state s."""
+    """The chain that takes row `rows[s]` of `transition` in state s. Vectors are all [state]."""
 
     def __init__(self, transition: Rows, rows: Indices, clock: Clock) -> None:
         self._transition, self._rows, self._clock = transition, rows, clock
 
+    @cached_property
+    def moves(self) -> Rows:
+        """[state, other state]: the transition matrix without its diagonal."""
+        everywhere = np.arange(len(self._rows), dtype=np.int32)
+        return restrict(self._transition, self._rows, everywhere)[0]
+
+    @cached_property
+    def closed_class(self) -> Indices:
+        """The number of each state's closed class, or -1 if it is transient."""
+        return closed_classes(self.moves)
+
+    @cached_property
+    def recurrent(self) -> Flags:
+        return self.closed_class >= 0
+
+    @cached_property
+    def transient(self) -> "Passage":
+        return Passage(self.moves, ~self.recurrent, self._clock)
+
     def discounted(self, discount: float, rank: Floats | None = None) -> Equations:
-        return Equations(*self._moves(discount), self._clock, rank)
+        """The equations v = reward + discount * P v."""
+        leak = np.full(len(self._rows), 1.0 - discount)
+        moves = Moves(self._transition, self._rows, float(discount), leak)
+        return Equations(moves, self._clock, rank)
 
     def gain(self, reward: Floats) -> Floats:
-        return self._spread(self._class_gains(reward))
+        """g = P* reward, where P* is the limit of the mean of the powers of P."""
+        gains = self._cycles.gains(reward)  # [class]
+        if gains.min() == gains.max():
+            return np.full(len(reward), gains[0])
+        gain = self.transient.collect(np.zeros(len(reward)), gains[self.closed_class])
+        return np.asarray(np.clip(gain, gains.min(), gains.max()))
 
     def gain_and_bias(self, reward: Floats) -> tuple[Floats, Floats]:
-        """With several closed classes, the bias averages to zero in each."""
-        gain = self.gain(reward)
+        """g + h = reward + P h. With several closed classes, h averages to zero in each."""
+        gain, cycles = self.gain(reward), self._cycles
         excess = reward - gain
-        cycles = self._cycles
-        bias = cycles.until_reference(excess)
+        bias = cycles.passage.collect(excess)
         # What rounding left in the gain would otherwise pile up over each long return.
-        bias -= cycles.average(excess, bias)[self.label] * cycles.steps
+        bias -= cycles.per_step(excess, bias)[self.closed_class] * cycles.steps
         if len(cycles.references) > 1:
-            bias -= np.where(self.recurrent, self._class_gains(bias)[self.label], 0.0)
-        return gain, self.transient.extend(bias, excess)
+            bias -= np.where(self.recurrent, cycles.gains(bias)[self.closed_class], 0.0)
+        return gain, self.transient.collect(excess, bias)
 
     def total(self, reward: Floats) -> Floats:
-        values = self.transient.extend(np.zeros(len(reward)), reward)
-        values[np.abs(values) * LEAST_LEAK > 1e-30 * np.abs(reward).max()] *= np.inf
-        if reward[self.recurrent].any():
-            gain, size = self._class_gains(reward), self._class_gains(np.abs(reward))
-            for endless, limit in (
-                (gain > ZERO_GAIN * size, np.inf),
-                (gain < -ZERO_GAIN * size, -np.inf),
-                ((np.abs(gain) <= ZERO_GAIN * size) & (size > 0), np.nan),
-            ):
-                reaching = distances(self.moves, self.recurrent & endless[self.label]) < np.inf
-                with np.errstate(invalid="ignore"):
-                    values[reaching] += limit
+        """The expected sum: inf or -inf where it grows for ever, and nan where it has no limit."""
+        values = self.transient.collect(reward)
+        values[np.abs(values) / ENDLESS_STEPS > np.abs(reward).max()] *= np.inf
+        if not reward[self.recurrent].any():
+            return values
+        gain, size = self._cycles.gains(reward), self._cycles.gains(np.abs(reward))
+        for classes, limit in (
+            (gain > ZERO_GAIN * size, np.inf),
+            (gain < -ZERO_GAIN * size, -np.inf),
+            ((np.abs(gain) <= ZERO_GAIN * size) & (size > 0), np.nan),
+        ):
+            with np.errstate(invalid="ignore"):  # inf - inf has no limit either
+                values[reaching(self.moves, self.recurrent & classes[self.closed_class])] += limit
         return values
+
+    @property
+    def is_precise(self) -> bool:
+        """Whether the totals worked out so far are exact up to rounding."""
+        return not len(self.transient.states) or self.transient.equations.is_precise
 
     def require_precise_total(self) -> None:
         if not self.is_precise:
@@ -82,69 +117,33 @@ class Chain:
 
     def frequencies(self, start: Floats) -> tuple[Floats, Floats]:
         """The long-run share of time in each state, and the visits to each transient one."""
-        backward = self.moves.matrix(len(start)).T
-        passing = self.transient.visits(start)
-        arriving = (start + backward @ passing)[self.recurrent]
-        mass = np.bincount(self.label[self.recurrent], arriving)
-        share = np.zeros(len(start))
-        share[self._cycles.references] = 1.0
-        share += self._cycles.others.visits(backward @ share)
-        weight = mass / np.bincount(self.label[self.recurrent], share[self.recurrent])
-        return share * weight[self.label], passing
-
-    @property
-    def is_precise(self) -> bool:
-        """Whether the totals worked out so far are exact up to rounding."""
-        return not len(self.transient.states) or self.transient.equations.is_precise
-
-    @cached_property
-    def moves(self) -> Rows:
-        """[state, other state]"""
-        return self._moves(1.0)[0]
-
-    @cached_property
-    def label(self) -> Indices:
-        """[state]: its closed class, or -1 if it is transient."""
-        return closed_classes(self.moves)
-
-    @cached_property
-    def recurrent(self) -> Flags:
-        return self.label >= 0
-
-    def _moves(self, discount: float) -> tuple[Rows, Floats]:
-        everywhere = np.arange(len(self._rows), dtype=np.int32)
-        return moves_among(self._transition, self._rows, everywhere, float(discount))
-
-    def _class_gains(self, reward: Floats) -> Floats:
-        return self._cycles.average(reward, self._cycles.until_reference(reward))
-
-    def _spread(self, gains: Floats) -> Floats:
-        if gains.min() == gains.max():
-            return np.full(len(self.label), gains[0])
-        gain = self.transient.extend(gains[self.label], np.zeros(len(self.label)))
-        return np.asarray(np.clip(gain, gains.min(), gains.max()))
-
-    @cached_property
-    def transient(self) -> "Passage":
-        return Passage(self.moves, ~self.recurrent, self._clock)
+        backward, classes = self.moves.matrix(len(start)).T, self.closed_class[self.recurrent]
+        transient_visits = self.transient.visits(start)
+        arrivals = (start + backward @ transient_visits)[self.recurrent]
+        in_a_cycle = np.zeros(len(start))
+        in_a_cycle[self._cycles.references] = 1.0
+        in_a_cycle += self._cycles.passage.visits(backward @ in_a_cycle)
+        weight = np.bincount(classes, arrivals) / np.bincount(classes, in_a_cycle[self.recurrent])
+        return in_a_cycle * weight[self.closed_class], transient_visits
 
     @cached_property
     def _cycles(self) -> "Cycles":
-        """Cut at states that are visited often, since long returns lose precision."""
-        count, outflow = len(self.label), self.moves.sums(self.moves.weight)
-        inflow = np.bincount(self.moves.column, self.moves.weight, count)
-        cycles = Cycles(self.moves, self.label, inflow / np.maximum(outflow, 1e-100), self._clock)
+        """Long returns lose precision, so cycles should begin at states that are visited often."""
+        moves, states = self.moves, len(self._rows)
+        outflow, inflow = moves.sums(moves.weight), np.bincount(moves.column, moves.weight, states)
+        cycles = Cycles(moves, self.closed_class, inflow / np.maximum(outflow, 1e-100), self._clock)
         if np.abs(cycles.steps).max() < LONGEST_RETURN:
             return cycles
-        closed = Passage(self.moves, self.recurrent, self._clock)
+        # That guess was poor. Count the visits over some 1e12 moves from every state.
+        closed = Passage(moves, self.recurrent, self._clock)
         leak = 1e-12 * outflow[closed.states] + 1e-100
-        visits = np.zeros(count)
+        visits = np.zeros(states)
         visits[closed.states] = closed.equations.transposed(leak).estimate(leak, 1e-6)
-        return Cycles(self.moves, self.label, visits, self._clock)
+        return Cycles(moves, self.closed_class, visits, self._clock)
 
 
 class Passage:
-    """A chain's way through a set of states, until it leaves them."""
+    """A chain's way through a set of states, until it first leaves them."""
 
     def __init__(self, moves: Rows, inside: Flags, clock: Clock) -> None:
         self._moves, self._clock = moves, clock
@@ -154,20 +153,22 @@ class Passage:
     def equations(self) -> Equations:
         place = np.full(len(self._moves.first) - 1, -1, np.int32)
         place[self.states] = np.arange(len(self.states))
-        moves, leak = moves_among(self._moves, self.states, place, 1.0)
-        return Equations(moves, leak + LEAST_LEAK, self._clock)
+        moves, leak = restrict(self._moves, self.states, place)
+        return Equations(Moves.of(moves, leak + LEAST_LEAK), self._clock)
 
-    def extend(self, values: Floats, reward: Floats) -> Floats:
-        """Overwrite `values` inside with the reward until leaving, plus the value then."""
+    def collect(self, reward: Floats, outside: Floats | None = None) -> Floats:
+        """[state]: the expected reward until leaving, plus the value `outside` (or 0) then."""
+        values = np.zeros(len(reward)) if outside is None else outside.copy()
         if len(self.states):
-            values[self.states] = 0.0
-            leaving = np.empty(len(self.states))
-            multiply(self._moves, self.states, values, leaving)
-            values[self.states] = self.equations.solve(reward[self.states] + leaving)
+            on_leaving = np.zeros(len(self.states))
+            if outside is not None:
+                values[self.states] = 0.0
+                multiply(self._moves, self.states, values, on_leaving)
+            values[self.states] = self.equations.solve(reward[self.states] + on_leaving)
         return values
 
     def visits(self, start: Floats) -> Floats:
-        """[state]: the expected visits inside."""
+        """[state]: the expected visits before leaving."""
         visits = np.zeros(len(start))
         if len(self.states):
             visits[self.states] = self.equations.transposed().solve(start[self.states])
@@ -175,24 +176,30 @@ class Passage:
 
 
 class Cycles:
-    """Each closed class, cut into cycles at its most popular state: its reference."""
+    """Regeneration cycles: each closed class is cut at its most popular state, its reference."""
 
-    def __init__(self, moves: Rows, label: Indices, popularity: Floats, clock: Clock) -> None:
+    def __init__(
+        self, moves: Rows, closed_class: Indices, popularity: Floats, clock: Clock
+    ) -> None:
         self._moves = moves
-        others = label >= 0
-        ranked = np.flatnonzero(others)[np.argsort(popularity[others])]
-        self.references = np.empty(label.max() + 1, np.int32)  # [class]
-        self.references[label[ranked]] = ranked
-        others[self.references] = False
-        self.others = Passage(moves, others, clock)
-        self.steps = self.until_reference(np.ones(len(label)))
+        inside = closed_class >= 0
+        ranked = np.flatnonzero(inside)[np.argsort(popularity[inside])]
+        self.references = np.empty(closed_class.max() + 1, np.int32)  # [class]
+        self.references[closed_class[ranked]] = ranked  # the last one written stays
+        inside[self.references] = False
+        self.passage = Passage(moves, inside, clock)  # to the reference
+        self.steps = self.passage.collect(np.ones(len(inside)))  # [state]
+        self._lengths = 1 + self._after_reference(self.steps)  # [class]
 
-    def until_reference(self, reward: Floats) -> Floats:
-        return self.others.extend(np.zeros(len(reward)), reward)
+    def gains(self, reward: Floats) -> Floats:
+        """[class]: the long-run reward per step."""
+        return self.per_step(reward, self.passage.collect(reward))
 
-    def average(self, reward: Floats, until_reference: Floats) -> Floats:
-        """[class]: the reward of a cycle over its length."""
-        paid, length = np.empty((2, len(self.references)))
-        multiply(self._moves, self.references, until_reference, paid)
-        multiply(self._moves, self.references, self.steps, length)
-        return np.asarray((reward[self.references] + paid) / (1 + length))
+    def per_step(self, reward: Floats, collected: Floats) -> Floats:
+        """[class]: the reward of a cycle over its length, given `passage.collect(reward)`."""
+        return (reward[self.references] + self._after_reference(collected)) / self._lengths
+
+    def _after_reference(self, values: Floats) -> Floats:
+        expected = np.empty(len(self.references))
+        multiply(self._moves, self.references, values, expected)
+        return expected

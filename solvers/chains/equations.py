@@ -1,164 +1,130 @@
-"""The linear equations of a chain that ends, by whichever method its shape calls for."""
+"""Solving the linear equations of a chain that ends, by whichever method its shape calls for."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property, partial
 
 import numpy as np
-from scipy import sparse
 
 from beliefkit.framework.arrays import Floats, Indices, Rows
-from beliefkit.framework.kernels import kernel
-from beliefkit.solvers.chains.bicgstab import Splitting, bicgstab, split
-from beliefkit.solvers.chains.elimination import Envelope, eliminate, envelope_of, substitute
-from beliefkit.solvers.chains.products import prefetch_rows
-from beliefkit.solvers.chains.timing import within
+from beliefkit.solvers.chains import sparse_lu
+from beliefkit.solvers.chains.bicgstab import BiCGSTAB, Stalled
+from beliefkit.solvers.chains.moves import Moves
+from beliefkit.solvers.chains.products import EPSILON
+from beliefkit.solvers.chains.skyline import Band, Skyline, substitute
 from beliefkit.solvers.clock import Clock
 
-EPSILON = 2.0**-52
-REDUCTION = 1e-10  # of the residual, in each round of refinement
+REDUCTION = 1e-10  # of the residual, in each round of iterative refinement
 REFINEMENTS = 8
-MOST_CELLS, MOST_WORK = 1e8, 5e10  # for elimination as a last resort
+AMPLE_LEAK = 5e-3  # if every state leaks this much, BiCGSTAB is quicker than looking for a band
+MOST_WORK = 5e10  # multiplications, for elimination where refinement has failed
+MESH_WIDTH = 0.05  # a mesh has a band that covers less than this share of its matrix
 
 
 class Equations:
-    """leak[i] * x[i] + sum over j of moves[i, j] * (x[i] - x[j]) = right[i], for any `right`.
+    """x = right + Q x, for any right side.
 
-    A narrow band is eliminated. Otherwise BiCGSTAB goes first, and a sparse LU factorisation takes
-    over if it stalls: the graphs that would fill the factors are those that mix fast. Both lose
-    every digit on a passage of 1e16 steps, which only elimination can solve.
-
-    BiCGSTAB is quickest if the chain mostly moves to states of higher `rank`.
+    A narrow band is eliminated. Otherwise BiCGSTAB goes first, and sparse elimination takes over if
+    it stalls. The two complement each other: the graphs that would fill the factors are those that
+    mix fast. BiCGSTAB is quickest if the chain mostly moves to states of higher `rank`.
     """
 
-    def __init__(self, moves: Rows, leak: Floats, clock: Clock, rank: Floats | None = None) -> None:
-        self.moves, self.leak, self.clock, self._rank = moves, leak, clock, rank
+    def __init__(self, moves: Moves, clock: Clock, rank: Floats | None = None) -> None:
+        self._moves, self._clock, self._rank = moves, clock, rank
         self._direct: Callable[[Floats], Floats] | None = None
-        envelope = envelope_of(moves)
-        self.is_eliminated = _is_narrow(moves, envelope)
-        self.is_precise = True  # no exact solve has failed
-        if self.is_eliminated:
-            self._direct = partial(substitute, eliminate(moves, leak, envelope))
-
-    def transposed(self, extra_leak: Floats | float = 0.0) -> "Equations":
-        """For expected visits, with `right` the start distribution."""
-        moves = Rows.of(self.moves.matrix(len(self.leak)).T)
-        surplus = self.moves.sums(self.moves.weight) - moves.sums(moves.weight)
-        return Equations(moves, self.leak + extra_leak + surplus, self.clock)
+        self.is_precise = True  # whether every `solve` so far was exact up to rounding
+        band = Band(moves)
+        self.is_banded = band.is_narrow
+        if band.is_narrow:
+            self._direct = partial(_solve_band, band.factorise())
 
     def solve(self, right: Floats) -> Floats:
         """Exact up to rounding, even beside states with far larger values."""
         if not right.any():
             return np.zeros(len(right))
-        if not self.find_band():
-            result, converged = self._refine(right)
-            envelope = self._band[2]
-            if converged or envelope.cells > MOST_CELLS or envelope.work > MOST_WORK:
-                self.is_precise &= converged
-                return result
-            self._eliminate_band()
-        return self.estimate(right, REDUCTION)
+        if self._direct is None and self._moves.leak.min() < AMPLE_LEAK:
+            self.look_for_band()
+        if self._direct is None:
+            with suppress(Stalled):
+                result, converged = self._refine(right)
+                if converged or self._reordered[1].work > MOST_WORK:
+                    self.is_precise &= converged
+                    return result
+        return self._solve_directly(right)
 
     def estimate(self, right: Floats, reduction: float) -> Floats:
         """A solution whose residual is about `reduction` times `right`, or less."""
         if self._direct is None:
-            if (result := bicgstab(self._splitting, right, reduction, self.clock)) is not None:
-                return result
-            if not self.find_band():
-                self._direct = within(self.clock, self._factorise)
-        assert self._direct is not None
+            with suppress(Stalled):
+                return self._iterative.solve(right, reduction)
+        return self._solve_directly(right)
+
+    def transposed(self, extra_leak: Floats | float = 0.0) -> "Equations":
+        """x = right + Qᵀ x: the expected visits, if `right` is the start distribution."""
+        forward = self._matrix
+        backward = Rows.of(forward.matrix(len(self._moves.row)).T)
+        net_outflow = forward.sums(forward.weight) - backward.sums(backward.weight)
+        leak = self._moves.leak + extra_leak + net_outflow
+        return Equations(Moves.of(backward, leak), self._clock)
+
+    def look_for_band(self) -> None:
+        """Eliminate the states now, if some other order of them makes a narrow band."""
+        if self._direct is not None:
+            return
+        order, band = self._reordered
+        if band.is_narrow:
+            factors, place = band.factorise(), np.argsort(order)
+            self._direct = lambda right: _solve_band(factors, right[order])[place]
+            self.is_banded = True
+
+    def _solve_directly(self, right: Floats) -> Floats:
+        self.look_for_band()
+        if self._direct is None:
+            is_mesh = self._reordered[1].cells < MESH_WIDTH * len(right) ** 2
+            lu = sparse_lu.factorise(self._matrix, self._moves.leak, self._clock, is_mesh=is_mesh)
+            self._direct = lambda right: lu.backward(lu.forward(right))
         return self._direct(right)
 
-    def find_band(self) -> bool:
-        """Eliminate the states if some other order makes a narrow band. Says whether they are."""
-        if not self.is_eliminated and _is_narrow(*self._band[1:]):
-            self._eliminate_band()
-        return self.is_eliminated
-
     def _refine(self, right: Floats) -> tuple[Floats, bool]:
+        """Iterative refinement, until the residual is a rounding error in the smaller right sides.
+
+        Also says whether that worked. It cannot if the chain takes some 1e16 steps to end.
+        """
         sizes = np.abs(right[right != 0])
         result, size = np.zeros(len(right)), sizes.max()
         target = EPSILON * max(float(np.quantile(sizes, 0.05)), 1e-15 * size)
         for _ in range(REFINEMENTS):
-            correction = self.estimate(right, max(REDUCTION, 0.1 * target / size))
+            correction = self._iterative.solve(right, max(REDUCTION, 0.1 * target / size))
             result += correction
-            right = residual_of(self.moves, self.leak, right, correction)
-            if not target < (size := np.abs(right).max()) < np.inf:
+            right = self._moves.residual(right, correction)
+            size = np.abs(right).max()
+            if not target < size < np.inf:
                 break
         return result, bool(size <= 1e4 * target)
 
     @cached_property
-    def _band(self) -> tuple[Indices, Rows, Envelope]:
-        """The states in an order that keeps neighbours close, and their moves in that order."""
-        from scipy.sparse.csgraph import reverse_cuthill_mckee
-
-        matrix = self.moves.matrix(len(self.leak))
-        order = reverse_cuthill_mckee(matrix)
-        moves = Rows.of(matrix[order][:, order])
-        return order, moves, envelope_of(moves)
-
-    def _eliminate_band(self) -> None:
-        order, moves, envelope = self._band
-        factors = within(self.clock, lambda: eliminate(moves, self.leak[order], envelope))
-        place = np.argsort(order)
-        self._direct = lambda right: substitute(factors, right[order])[place]
-        self.is_eliminated = True
+    def _iterative(self) -> BiCGSTAB:
+        if self._rank is None:
+            order = np.arange(len(self._moves.row), dtype=np.int32)
+        else:
+            order = np.argsort(self._rank)[::-1].astype(np.int32)
+        return BiCGSTAB(self._moves, order, self._clock)
 
     @cached_property
-    def _splitting(self) -> Splitting:
-        order = np.arange(len(self.leak)) if self._rank is None else np.argsort(self._rank)[::-1]
-        return split(self.moves, self.leak, order.astype(np.int32))
+    def _matrix(self) -> Rows:
+        return self._moves.matrix()
 
-    def _factorise(self) -> Callable[[Floats], Floats]:
-        from scipy.sparse.linalg import splu
+    @cached_property
+    def _reordered(self) -> tuple[Indices, Band]:
+        """The states in an order that keeps neighbours close, and the band in that order."""
+        from scipy.sparse.csgraph import reverse_cuthill_mckee
 
-        diagonal = self.leak + self.moves.sums(self.moves.weight)
-        diagonal *= 1 + 4 * EPSILON  # so that rounding leaves a pivot
-        matrix = sparse.diags_array(diagonal) - self.moves.matrix(len(diagonal))
-        solve: Callable[[Floats], Floats] = splu(matrix.tocsc(), diag_pivot_thresh=0.0).solve
-        return solve
-
-
-def _is_narrow(moves: Rows, envelope: Envelope) -> bool:
-    size = len(moves.column) + len(moves.first)
-    most_cells = max(2e5, min(30 * size, 5e6), 6 * size)
-    return envelope.work <= max(2e7, 60 * size) and envelope.cells <= most_cells
+        matrix = self._matrix.matrix(len(self._moves.row))
+        order = reverse_cuthill_mckee(matrix)
+        return order, Band(Moves.of(Rows.of(matrix[order][:, order]), self._moves.leak[order]))
 
 
-@kernel
-def moves_among(
-    transition: Rows, rows: Indices, place: Indices, discount: float
-) -> tuple[Rows, Floats]:
-    """The moves and leaks of x = right + discount * transition[rows] · x.
-
-    `place` gives each state's number among `rows`. Moving to a state with -1 is a leak.
-    """
-    first, leak = np.zeros(len(rows) + 1, np.int32), np.empty(len(rows))
-    count = 0
-    for row in rows:
-        count += transition.first[row + 1] - transition.first[row]
-    column, weight = np.empty(count, np.int32), np.empty(count)
-    filled = np.uint64(0)
-    for own, row in enumerate(rows):
-        prefetch_rows(transition, rows, own)
-        leaving = 0.0
-        for entry in range(np.uint64(transition.first[row]), np.uint64(transition.first[row + 1])):
-            other = place[np.uint32(transition.column[entry])]
-            column[filled], weight[filled] = other, discount * transition.weight[entry]
-            if other < 0:
-                leaving += weight[filled]
-            elif other != own:
-                filled += np.uint64(1)
-        first[own + 1], leak[own] = filled, 1 - discount + leaving
-    return Rows(first, column[:filled], weight[:filled]), leak
-
-
-@kernel
-def residual_of(moves: Rows, leak: Floats, right: Floats, values: Floats) -> Floats:
-    residual = np.empty(len(right))
-    for state in range(len(right)):
-        own = values[state]
-        total = right[state] - leak[state] * own
-        for entry in range(np.uint64(moves.first[state]), np.uint64(moves.first[state + 1])):
-            total += moves.weight[entry] * (values[np.uint32(moves.column[entry])] - own)
-        residual[state] = total
-    return residual
+def _solve_band(factors: Skyline, right: Floats) -> Floats:
+    result = right.copy()
+    substitute(factors, result)
+    return result

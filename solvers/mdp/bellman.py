@@ -1,6 +1,7 @@
-"""The Bellman backup: v'(s) = max over a of r(s, a) + discount * P(s, a) · v."""
+"""The Bellman operator: (Tv)(s) = max over a of r(s, a) + discount * P(s, a) · v."""
 
-import copy
+import math
+from collections.abc import Callable
 from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
@@ -11,12 +12,14 @@ from beliefkit.framework.arrays import Floats, Indices, Rows
 from beliefkit.framework.errors import ModelError
 from beliefkit.framework.kernels import in_parallel, kernel, thread_count
 from beliefkit.framework.table import Table
-from beliefkit.solvers.chains.products import multiply, prefetch_rows, row_product
-from beliefkit.solvers.mdp.shortcuts import Held, Shared, shortcuts_for
+from beliefkit.solvers.chains.products import EPSILON, multiply, row_product
+from beliefkit.solvers.mdp.policy_rows import PolicyRows, allocate_policy_rows, update_policy_rows
+from beliefkit.solvers.mdp.shared_rows import SharedRows, find_shared_rows
 
-EPSILON = 2.0**-52
 TIE = 16 * EPSILON  # two sums that differ by this share of their size count as equal
+SMALL_TABLE = 20_000  # entries, up to which no shortcut repays its set-up
 ENTRIES_FOR_A_THREAD = 200_000
+LEAST_SKIPPED = 0.25  # share of the states, below which action elimination saves nothing
 
 
 class Choices(NamedTuple):
@@ -32,174 +35,186 @@ class Choices(NamedTuple):
         return cls(table.first_pair, table.action, table.reward, table.transition)
 
 
-class Step(NamedTuple):
-    """What one backup reads and writes, besides the table."""
+class Greedy(NamedTuple):
+    """The policy that a backup chose."""
 
-    values: Floats  # [state]
-    discount: float
-    margin: float  # a later action must be better by this, on top of rounding
-    shift: float  # how far any action can have gained on another since the last backup
-    pairs: Indices  # [state]: the first best pair
-    lead: Floats  # [state]: it beats every other by at least this
-    out: Floats  # [state]: its value
-    choice: Indices  # [state]: its action
+    pair: Indices  # [state]: the first best one
+    action: Indices  # [state]
+    lead: Floats  # [state]: it beats every other pair by at least this
+
+
+class Residual(NamedTuple):
+    """One backup of values v."""
+
+    backed_up: Floats  # Tv
+    change: Floats  # Tv - v
+    least: float  # of `change`
+    most: float
+    rounding: float  # the most that rounding and the rule for ties can have moved any of these
 
 
 class Bellman:
     """Repeated backups over one table, which skip work that cannot change the result.
 
-    Identical rows are multiplied once. A state's other actions are left out for as long as the
-    values have moved too little for any to catch up (Hastings and van Nunen 1977).
+    Identical rows are multiplied once. Otherwise, a state's other actions are left out for as long
+    as the values have moved too little for any to catch up (Hastings and van Nunen 1977).
+    Callers must not change values that they have had backed up.
     """
 
-    _previous: Floats
+    def __init__(self, choices: Choices, discount: float, *, share_rows: bool = True) -> None:
+        self.choices, self.discount = choices, float(discount)
+        states, entries = len(choices.first_pair) - 1, len(choices.transition.column)
+        first = choices.first_pair[:-1]
+        self.greedy = Greedy(first.copy(), np.empty(states, np.int32), np.zeros(states))
+        self.shared: SharedRows | None = None
+        self._is_small, self._threads = entries <= SMALL_TABLE, 1
+        if not self._is_small:
+            self.shared = find_shared_rows(choices.transition, states) if share_rows else None
+            self._threads = min(thread_count(), 1 + entries // ENTRIES_FOR_A_THREAD)
+        self._previous: Floats | None = None  # the values of the last backup
+        self._policy_is_new = True  # since the last `follow`
 
-    def __init__(self, choices: Choices, discount: float, *, once: bool = False) -> None:
-        self.choices = choices
-        first_pair, transition = choices.first_pair, choices.transition
-        self.shared, self._held = (None, None) if once else shortcuts_for(first_pair, transition)
-        self._threads = min(thread_count(), 1 + len(transition.column) // ENTRIES_FOR_A_THREAD)
-        self._begin(discount)
-
-    def backup(self, values: Floats) -> Floats:
-        result = np.empty(len(values))
-        self.backup_into(result, np.empty(len(values), np.int32), values, 0.0)
-        return result
-
-    def backup_into(self, out: Floats, choice: Indices, values: Floats, margin: float) -> None:
-        """Write the new values, and the first best action of each state."""
-        shift = movement(values, self._previous)
-        self._previous, discount = values, self.discount
-        if shift == 0 and not values.any():
-            discount = 0.0  # so that no row need be read
-        if self.shared is not None:
-            _, rows, expected = self.shared
-            in_parallel(
-                lambda part: multiply(self.choices.transition, rows[part], values, expected[part]),
-                self._parts(len(rows) if discount else 0),
-            )
-        step = Step(values, discount, margin, shift, self.pairs, self._lead, out, choice)
-        self._run(step, self.shared)
-
-    def follow(self, values: Floats) -> Floats:
-        """A backup that keeps to the last one's pairs."""
-        out, choice = np.ones(len(values)), np.empty(len(values), np.int32)
-        # Until it is written, each output stands in as its state's lead.
-        self._run(Step(values, self.discount, 0.0, 0.0, self.pairs, out, out, choice), None)
-        return out
-
-    def with_discount(self, discount: float) -> "Bellman":
-        """Backups over the same rows, to be made in turn with these."""
-        other = copy.copy(self)
-        other._held = None
-        other._begin(discount)
+    def variant(self, reward: Floats, discount: float) -> "Bellman":
+        """Another operator on the same transitions."""
+        other = Bellman(self.choices._replace(reward=reward), discount, share_rows=False)
+        other.shared = self.shared
         return other
 
-    def change_rewards(self, reward: Floats) -> None:
-        self.choices = self.choices._replace(reward=reward)
-        self._lead[:] = 0
-        if self._held is not None:
-            self._held.pair[:] = -1
+    def backup(self, values: Floats, out: Floats, margin: float = 0.0) -> None:
+        """Write Tv, and update `greedy`. A later action must win by `margin`, besides rounding."""
+        drift = self._drift(values)
+        if drift < math.inf:
+            self.follow(values, out)
+        # With zero values no row need be read.
+        discount = self.discount if self._previous is not None or values.any() else 0.0
+        if self.shared is not None and discount:
+            self._multiply(self.shared.pair, values, self.shared.expected)
 
-    def rounding(self, before: Floats, after: Floats) -> float:
-        """The most that rounding and the rule for ties can have moved a backed-up value."""
-        size = float(np.abs(before).max()) + float(np.abs(after).max())
+        def maximise_part(begin: int, end: int) -> None:
+            choices = self.choices._replace(first_pair=self.choices.first_pair[begin : end + 1])
+            greedy = Greedy(*(field[begin:end] for field in self.greedy))
+            maximise(choices, self.shared, values, discount, margin, drift, greedy, out[begin:end])
+
+        self._in_parts(maximise_part, len(values))
+        self._previous, self._policy_is_new = values, True
+
+    def residual(self, values: Floats) -> Residual:
+        backed_up = np.empty(len(values))
+        self.backup(values, backed_up)
+        size = float(np.abs(values).max()) + float(np.abs(backed_up).max())
         require_representable(size / (1 - self.discount or 1.0))
-        return self._precision * size
+        change = backed_up - values
+        least, most = float(change.min()), float(change.max())
+        return Residual(backed_up, change, least, most, self._precision * size)
+
+    def follow(self, values: Floats, out: Floats | None = None) -> Floats:
+        """A backup that keeps to the `greedy` policy."""
+        result = np.empty(len(values)) if out is None else out
+        copy, (_, _, reward, transition) = self._policy_rows, self.choices
+        if copy is None:
+            if self._policy_is_new:
+                self._policy_reward = reward[self.greedy.pair]
+            self._multiply(self.greedy.pair, values, result)
+            result *= self.discount
+            result += self._policy_reward
+        else:
+            if self._policy_is_new:
+                update_policy_rows(copy, transition, reward, self.greedy.pair)
+
+            def follow_part(begin: int, end: int) -> None:
+                rows = copy.transition._replace(first=copy.transition.first[begin : end + 1])
+                q_values(rows, copy.reward[begin:end], values, self.discount, result[begin:end])
+
+            self._in_parts(follow_part, len(values))
+        self._policy_is_new = False
+        return result
+
+    def _drift(self, values: Floats) -> float:
+        """How far any action can have gained on another since the last backup; or inf, if it is
+        quicker to look at every action again."""
+        if self._previous is None or self._is_small or self.shared is not None:
+            return math.inf
+        drift = span_of_change(values, self._previous)
+        skipped = np.count_nonzero(self.greedy.lead > drift)
+        return drift if skipped >= LEAST_SKIPPED * len(values) else math.inf
+
+    @cached_property
+    def _policy_rows(self) -> PolicyRows | None:
+        if self.shared is not None:
+            return None
+        return allocate_policy_rows(self.choices.first_pair, self.choices.transition)
 
     @cached_property
     def _precision(self) -> float:
+        return 4 * TIE + EPSILON * int(self.choices.transition.sizes().max())
+
+    def _multiply(self, pairs: Indices, values: Floats, out: Floats) -> None:
         rows = self.choices.transition
-        return 4 * TIE + EPSILON * int((rows.first[1:] - rows.first[:-1]).max())
-
-    def _begin(self, discount: float) -> None:
-        self.discount = float(discount)
-        self.pairs = self.choices.first_pair[:-1].copy()  # [state]: as the last backup chose
-        self._lead = np.zeros(len(self.pairs))
-        self._previous = np.zeros(len(self.pairs))  # callers leave backed-up values unchanged
-
-    def _run(self, step: Step, shared: Shared | None) -> None:
-        in_parallel(
-            lambda part: back_up(self.choices, step, shared, self._held, part.start, part.stop),
-            self._parts(len(step.out)),
+        self._in_parts(
+            lambda begin, end: multiply(rows, pairs[begin:end], values, out[begin:end]), len(pairs)
         )
 
-    def _parts(self, count: int) -> list[slice]:
+    def _in_parts(self, work: Callable[[int, int], None], count: int) -> None:
         cuts = [count * part // self._threads for part in range(self._threads + 1)]
-        return [slice(*ends) for ends in pairwise(cuts)]
+        in_parallel(lambda ends: work(*ends), pairwise(cuts))
 
 
-def require_representable(values: Floats | float) -> None:
-    if not np.isfinite(values).all():
+def require_representable(value: float) -> None:
+    if not math.isfinite(value):
         raise ModelError(
             "the values pass 1e308, the largest float: scale the rewards down or discount them"
         )
 
 
-@kernel(fastmath={"contract"})
-def q_values(transition: Rows, reward: Floats, values: Floats, discount: float) -> Floats:
-    """[row]: reward + discount * transition · values."""
-    result = np.empty(len(reward))
-    for row in range(len(reward)):
-        result[row] = reward[row] + discount * row_product(transition, row, values)
-    return result
-
-
-@kernel(fastmath={"contract", "nnan", "nsz"}, _nrt=False)
-def back_up(
-    choices: Choices, step: Step, shared: Shared | None, held: Held | None, begin: int, end: int
+@kernel(_nrt=False, fastmath={"contract"})
+def q_values(
+    transition: Rows, reward: Floats, values: Floats, discount: float, out: Floats
 ) -> None:
-    """Back up a range of states. numba compiles away whichever shortcut is None."""
+    """out = reward + discount * transition · values"""
+    for row in range(np.uint64(len(out))):
+        out[row] = reward[row] + discount * row_product(transition, row, values)
+
+
+@kernel(_nrt=False, fastmath={"contract"})
+def maximise(
+    choices: Choices,
+    shared: SharedRows | None,  # numba compiles the two cases separately
+    values: Floats,
+    discount: float,
+    margin: float,
+    drift: float,
+    greedy: Greedy,
+    out: Floats,
+) -> None:
+    """Write Tv and the greedy policy, except at states whose lead is more than `drift`."""
     first_pair, action, reward, transition = choices
-    values, discount, margin, shift, pairs, lead, out, choice = step
-    for state in range(np.uint32(begin), np.uint32(end)):
-        lead[state] -= shift
-        settled = lead[state] > 0
-        if held is not None and settled:
-            if held.pair[state] != pairs[state]:
-                prefetch_rows(transition, pairs, int(state))
-                _hold(choices, pairs[state], state, held)
-            out[state] = held.reward[state] + discount * row_product(held.rows, state, values)
-            choice[state] = held.action[state]
+    for state in range(len(out)):
+        if greedy.lead[state] > drift:
+            greedy.lead[state] -= drift
             continue
-        chosen = np.uint32(pairs[state] if settled else first_pair[state])
-        stop = np.uint32(chosen + 1 if settled else first_pair[np.uint32(state + 1)])
-        best = second = -np.inf
-        for pair in range(chosen, stop):
+        best, second, chosen = -np.inf, -np.inf, np.uint64(first_pair[state])
+        for pair in range(chosen, np.uint64(first_pair[state + 1])):
             value = reward[pair]
             if shared is not None:
                 value += discount * shared.expected[np.uint32(shared.row[pair])]
-            elif held is None or discount > 0:
+            elif discount > 0:
                 value += discount * row_product(transition, pair, values)
             # Arithmetic in place of a branch, which would be mispredicted half the time.
-            wins = np.uint32(value - TIE * abs(value) > best + margin)
-            chosen = np.uint32(chosen + (pair - chosen) * wins)
-            second, best = max(second, min(best, value)), max(best, value)
-        if not settled:
-            lead[state] = best - second - 2 * (TIE * abs(best) + margin)
-        out[state], pairs[state], choice[state] = best, chosen, action[chosen]
+            chosen += (pair - chosen) * np.uint64(value - TIE * abs(value) > best + margin)
+            loser = best if best < value else value
+            second, best = second if second > loser else loser, best if best > value else value
+        out[state], greedy.pair[state], greedy.action[state] = best, chosen, action[chosen]
+        greedy.lead[state] = best - second - 2 * (TIE * abs(best) + margin)
 
 
-@kernel(_nrt=False, forceinline=True)
-def _hold(choices: Choices, pair: int, state: int, held: Held) -> None:
-    first, column, weight = choices.transition
-    held.pair[state], held.action[state] = pair, choices.action[pair]
-    held.reward[state] = choices.reward[pair]
-    entry, stop = np.uint64(first[pair]), np.uint64(first[pair + 1])
-    for slot in range(np.uint64(held.rows.first[state]), np.uint64(held.rows.first[state + 1])):
-        held.rows.weight[slot] = 0.0
-        if entry < stop:
-            held.rows.column[slot], held.rows.weight[slot] = column[entry], weight[entry]
-        entry += np.uint64(1)
-
-
-@kernel(fastmath=True, _nrt=False)
-def movement(values: Floats, previous: Floats) -> float:
-    """How far any action can have gained on another since `previous`."""
+@kernel(_nrt=False, fastmath=True)
+def span_of_change(values: Floats, previous: Floats) -> float:
+    """max(values - previous) - min(values - previous), plus an allowance for rounding."""
     least = most = values[0] - previous[0]
     largest = 0.0
     for state in range(len(values)):
-        value, change = values[state], values[state] - previous[state]
-        least, most = change if change < least else least, change if change > most else most
-        largest = abs(value) if abs(value) > largest else largest
+        size, change = abs(values[state]), values[state] - previous[state]
+        least = change if change < least else least
+        most = change if change > most else most
+        largest = size if size > largest else largest
     return float(most - least + 8 * TIE * largest)

@@ -1,4 +1,4 @@
-"""Discounted reward. The methods differ only in how they get from one backup to the next.
+"""Discounted reward. The methods differ only in how they evaluate the policy between backups.
 
 Whatever the values v, the optimum and the greedy policy's value both lie between
 Tv + discount / (1 - discount) * (the least, and the most, of Tv - v) (MacQueen 1966).
@@ -6,135 +6,187 @@ Tv + discount / (1 - discount) * (the least, and the most, of Tv - v) (MacQueen 
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import partial
-from itertools import starmap
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from beliefkit.framework.arrays import Floats, Indices
 from beliefkit.solvers.chains.chain import Chain
-from beliefkit.solvers.chains.equations import Equations
-from beliefkit.solvers.chains.timing import OutOfTime
-from beliefkit.solvers.clock import Clock
-from beliefkit.solvers.mdp.bellman import Bellman, Choices, movement
+from beliefkit.solvers.clock import Clock, OutOfTime
+from beliefkit.solvers.mdp.bellman import Bellman, Choices, Residual, span_of_change
 from beliefkit.solvers.mdp.improvement import advantages, look_ahead
 from beliefkit.solvers.mdp.incumbent import Incumbent
+from beliefkit.solvers.mdp.unichain import SMALL_MODEL, unichain_policy_iteration
 from beliefkit.solvers.problem import Problem
+from beliefkit.solvers.registry import solver
+from beliefkit.solvers.solution import Solution
 
-Advance: TypeAlias = Callable[[Bellman, Floats, Floats, Clock], Floats]
-"""Given Tv and Tv - v, the values to back up next."""
+Evaluation: TypeAlias = Callable[[Bellman, Residual, Clock], Floats]
+"""After a backup: an estimate of the greedy policy's values, to be backed up next."""
 
-SMALL = 64  # states, up to which exact evaluation is the quickest
 MOST_RESTARTS = 12
-POLICY_SWEEPS = 20
+POLICY_SWEEPS = 20  # in modified policy iteration
 FAST_MIXING = 0.8  # each sweep shrinks the span of the change by this factor, or more
-FAST_ROUNDS = 12
+FAST_ROUNDS = 12  # of sweeps, before linear solves take over however fast the chain mixes
+SWEEP_REDUCTION = 1 / 30  # of the span of the change, in each of those rounds
+FIRST_REDUCTION, TIGHTENING, FINEST_REDUCTION = 0.42, 0.7, 1e-10  # of a linear solve's residual
 
 
-def solve_discounted(problem: Problem, advance: Advance, guess: Indices | None = None) -> Incumbent:
-    incumbent, clock = Incumbent(problem), problem.clock
+@solver("value-iteration", "mdp", ["discounted"])
+def value_iteration(problem: Problem) -> Solution:
+    incumbent = _iterate(problem, lambda bellman, residual, clock: residual.backed_up)
+    return incumbent.solution("value-iteration")
+
+
+@solver("modified-policy-iteration", "mdp", ["discounted"])
+def modified_policy_iteration(problem: Problem) -> Solution:
+    return _iterate(problem, _evaluate_by_sweeps).solution("modified-policy-iteration")
+
+
+@solver("policy-iteration", "mdp", ["discounted"])
+def policy_iteration(
+    problem: Problem, pairs: Indices | None = None, method: str = "policy-iteration"
+) -> Solution:
+    """`pairs` is a policy to start from."""
+    values = None
+    if pairs is not None:
+        with suppress(OutOfTime):
+            choices = Choices.of(problem.model.table())
+            values = _policy_values(choices, pairs, problem.criterion.discount, problem.clock)
+    return _iterate(problem, _evaluate_exactly, values).solution(method)
+
+
+def adaptive(problem: Problem) -> Solution:
+    """Modified policy iteration with whichever evaluation is quickest for the model."""
+    states = len(problem.model.states)
+    if states > SMALL_MODEL:
+        return _iterate(problem, AdaptiveEvaluation()).solution("modified-policy-iteration")
+    choices, values = Choices.of(problem.model.table()), np.empty(states)
+    pairs, discount = choices.first_pair[:-1].copy(), float(problem.criterion.discount)
+    unichain_policy_iteration(choices, problem.typical_reward, pairs, values, discount)
+    return _iterate(problem, _evaluate_exactly, values).solution("modified-policy-iteration")
+
+
+def _iterate(problem: Problem, evaluate: Evaluation, values: Floats | None = None) -> Incumbent:
+    incumbent = Incumbent(problem)
     bellman = Bellman(Choices.of(problem.model.table()), problem.criterion.discount)
     with suppress(OutOfTime):
-        # No name holds on to a bracket while the next is made.
-        found = brackets(bellman, _first_values(bellman, guess, clock), advance, clock)
-        any(starmap(partial(incumbent.offer, bellman.pairs), found))
+        for bounds in macqueen_bounds(bellman, evaluate, problem.clock, values):
+            incumbent.offer(bounds.pairs, bounds.lower(), bounds.upper())
+            if incumbent.is_final:
+                break
     return incumbent
 
 
-def _first_values(bellman: Bellman, guess: Indices | None, clock: Clock) -> Floats:
-    with suppress(OutOfTime):
-        if guess is not None:
-            return _equations(bellman, guess, clock).solve(bellman.choices.reward[guess])
-    return np.zeros(len(bellman.pairs))
+class MacQueenBounds(NamedTuple):
+    """The optimum lies between `values + below` and `values + above`. `pairs` earn the former."""
+
+    pairs: Indices  # [state]
+    values: Floats  # [state]
+    below: float
+    above: float
+
+    def lower(self) -> Floats:
+        return self.values + self.below
+
+    def upper(self) -> Floats:
+        return self.values + self.above
 
 
-def brackets(
-    bellman: Bellman, values: Floats, advance: Advance, clock: Clock
-) -> Iterator[tuple[Floats, Floats]]:
-    """True bounds at every state after each backup. `bellman.pairs` earn the lower.
+def macqueen_bounds(
+    bellman: Bellman, evaluate: Evaluation, clock: Clock, values: Floats | None = None
+) -> Iterator[MacQueenBounds]:
+    """Back up and evaluate in turn, from `values` or 0, and give true bounds after each backup.
 
     The bounds allow for rounding. Once that is all that is left, the values move into the rewards
     and the iteration restarts on the small remainder, whose rounding is as much smaller.
     """
-    discount = bellman.discount
-    base: Floats | float = 0.0
+    discount, states = bellman.discount, len(bellman.greedy.pair)
+    values = np.zeros(states) if values is None else values
+    base: Floats | None = None  # what has moved into the rewards
     for _ in range(MOST_RESTARTS):
         while True:
-            backed_up = bellman.backup(values)
-            change, rounding = backed_up - values, bellman.rounding(values, backed_up)
-            least, most = change.min(), change.max()
-            yield (
-                backed_up + (discount * least - rounding) / (1 - discount) + base,
-                backed_up + (discount * most + rounding) / (1 - discount) + base,
+            residual = bellman.residual(values)
+            backed_up, _, least, most, rounding = residual
+            yield MacQueenBounds(
+                bellman.greedy.pair,
+                backed_up if base is None else base + backed_up,
+                below=(discount * least - rounding) / (1 - discount),
+                above=(discount * most + rounding) / (1 - discount),
             )
             if most - least <= 8 * rounding:
                 break
-            values = advance(bellman, backed_up, change, clock)
+            values = evaluate(bellman, residual, clock)
         if abs(least) > 16 * rounding:
-            backed_up += discount * least / (1 - discount)
-        bellman.change_rewards(advantages(bellman.choices, backed_up, discount))
-        base, values = base + backed_up, np.zeros(len(values))
+            backed_up = backed_up + discount * least / (1 - discount)
+        bellman = bellman.variant(advantages(bellman.choices, backed_up, discount), discount)
+        base, values = backed_up if base is None else base + backed_up, np.zeros(states)
 
 
-def by_backup(bellman: Bellman, values: Floats, change: Floats, clock: Clock) -> Floats:
-    return values
-
-
-def by_sweeps(bellman: Bellman, values: Floats, change: Floats, clock: Clock) -> Floats:
+def _evaluate_by_sweeps(bellman: Bellman, residual: Residual, clock: Clock) -> Floats:
+    values = residual.backed_up
     for _ in range(POLICY_SWEEPS):
-        if not clock.expired():
-            values = bellman.follow(values)
+        clock.check()
+        values = bellman.follow(values)
     return values
 
 
-def by_evaluation(bellman: Bellman, values: Floats, change: Floats, clock: Clock) -> Floats:
-    return _equations(bellman, bellman.pairs, clock).solve(bellman.choices.reward[bellman.pairs])
+def _evaluate_exactly(bellman: Bellman, residual: Residual, clock: Clock) -> Floats:
+    return _policy_values(bellman.choices, bellman.greedy.pair, bellman.discount, clock)
 
 
-class Adaptive:
+def _policy_values(choices: Choices, pairs: Indices, discount: float, clock: Clock) -> Floats:
+    return Chain(choices.transition, pairs, clock).discounted(discount).solve(choices.reward[pairs])
+
+
+class AdaptiveEvaluation:
     """Plain sweeps while the chain mixes fast; then ever finer linear solves, and looking ahead."""
 
     def __init__(self) -> None:
-        self._fast_rounds, self._reduction = FAST_ROUNDS, 0.6
-        self._span_to_beat, self.banded = np.inf, False
+        self.is_banded = False  # whether the last policy's equations were
+        self._fast_rounds, self._reduction = FAST_ROUNDS, FIRST_REDUCTION
+        self._span_to_beat = np.inf
 
-    def __call__(self, bellman: Bellman, values: Floats, change: Floats, clock: Clock) -> Floats:
-        if len(values) <= SMALL:
-            return by_evaluation(bellman, values, change, clock)
-        span = float(np.ptp(change))
+    def __call__(self, bellman: Bellman, residual: Residual, clock: Clock) -> Floats:
         if self._fast_rounds:
-            values, fast = sweep_while_fast(bellman, values, span, clock)
-            self._fast_rounds = self._fast_rounds - 1 if fast else 0
+            values, is_fast = sweep_while_fast(bellman, residual, clock)
+            self._fast_rounds = self._fast_rounds - 1 if is_fast else 0
             return values
-        self._reduction = max(0.7 * self._reduction, 1e-10)
-        chain = Chain(bellman.choices.transition, bellman.pairs, clock)
-        equations = chain.discounted(bellman.discount, rank=values)  # good policies climb
-        if self.banded:
-            equations.find_band()
-        values = equations.estimate(change, self._reduction) - change + values
-        self.banded = equations.is_eliminated
+        values = self._solve_roughly(bellman, residual, clock)
         # Looking ahead raises values unevenly, which can hide all but one of the switches that
         # policy iteration would make. So after a round without headway, it sits one out.
-        stalled, self._span_to_beat = span > self._span_to_beat, np.inf
-        if not stalled and (not self.banded or bellman.shared is None):
-            look_ahead(bellman.choices, values, bellman.discount, 0.0, bellman.pairs.copy(), clock)
+        span = residual.most - residual.least
+        has_stalled, self._span_to_beat = span > self._span_to_beat, np.inf
+        is_costly = self.is_banded and bellman.shared is not None  # beside a backup and a solve
+        if not has_stalled and not is_costly:
+            pairs = bellman.greedy.pair.copy()
+            look_ahead(bellman.choices, values, bellman.discount, 0.0, pairs, clock)
             self._span_to_beat = 0.9 * span
         return values
 
+    def _solve_roughly(self, bellman: Bellman, residual: Residual, clock: Clock) -> Floats:
+        """v + (I - discount * P)⁻¹ (Tv - v), to a tighter tolerance each time."""
+        chain = Chain(bellman.choices.transition, bellman.greedy.pair, clock)
+        # A good policy moves to states of higher value.
+        equations = chain.discounted(bellman.discount, rank=residual.backed_up)
+        if self.is_banded:
+            equations.look_for_band()
+        step = equations.estimate(residual.change, self._reduction)
+        self.is_banded = equations.is_banded
+        self._reduction = max(TIGHTENING * self._reduction, FINEST_REDUCTION)
+        return step - residual.change + residual.backed_up
 
-def sweep_while_fast(
-    bellman: Bellman, values: Floats, span: float, clock: Clock
-) -> tuple[Floats, bool]:
-    """Follow the policy until the span of the change is down thirtyfold, or falls too slowly."""
-    pace = span / FAST_MIXING**2
-    while not clock.expired():
-        values, before = bellman.follow(values), values
-        reached, pace = movement(values, before), pace * FAST_MIXING
-        if reached <= span / 30 or reached > pace:
-            return values, bool(reached <= pace)
-    raise OutOfTime
 
+def sweep_while_fast(bellman: Bellman, residual: Residual, clock: Clock) -> tuple[Floats, bool]:
+    """Follow the policy until the span of the change has shrunk enough, or shrinks too slowly.
 
-def _equations(bellman: Bellman, pairs: Indices, clock: Clock) -> Equations:
-    return Chain(bellman.choices.transition, pairs, clock).discounted(bellman.discount)
+    Also says whether it shrank enough.
+    """
+    values, first_span = residual.backed_up, residual.most - residual.least
+    allowed = first_span / FAST_MIXING**2
+    while True:
+        clock.check()
+        values, previous = bellman.follow(values), values
+        span, allowed = span_of_change(values, previous), allowed * FAST_MIXING
+        if span <= SWEEP_REDUCTION * first_span or span > allowed:
+            return values, span <= allowed

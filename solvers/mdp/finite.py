@@ -1,4 +1,4 @@
-"""Backward induction over a finite horizon."""
+"""Backward induction over a finite horizon: v[stage] = T v[stage + 1]."""
 
 import numpy as np
 
@@ -8,24 +8,25 @@ from beliefkit.framework.kernels import kernel
 from beliefkit.framework.policies.states import StatePolicy
 from beliefkit.solvers.bounds import StateBounds
 from beliefkit.solvers.mdp.bellman import (
+    SMALL_TABLE,
     TIE,
     Bellman,
     Choices,
-    Step,
-    back_up,
-    q_values,
+    Greedy,
+    maximise,
     require_representable,
 )
-from beliefkit.solvers.mdp.shortcuts import ENTRIES_WORTH_SHARING
 from beliefkit.solvers.problem import Problem
+from beliefkit.solvers.registry import solver
 from beliefkit.solvers.solution import Solution
 
 MOST_DECISIONS = 10**9  # stages times states, at 12 bytes each
-SECONDS_TO_BOUND_A_DECISION = 1.5e-8
-GRACE = 0.1  # seconds
 ENTRIES_BETWEEN_CLOCK_READS = 2_000_000
+SECONDS_TO_FILL_A_DECISION = 1.5e-8  # with bounds, in a stage that there was no time to solve
+GRACE = 0.1  # seconds by which that may overrun
 
 
+@solver("backward-induction", "mdp", ["finite"])
 def backward_induction(problem: Problem, method: str = "backward-induction") -> Solution:
     model, horizon = problem.model, problem.criterion.horizon or 0
     states = len(model.states)
@@ -34,69 +35,85 @@ def backward_induction(problem: Problem, method: str = "backward-induction") -> 
             f"a policy for {horizon:,} stages of {states:,} states is too large to store: the "
             f"limit is {MOST_DECISIONS:,} decisions; use a discount or average reward instead"
         )
-    values = np.empty((horizon + 1, states))
-    choice = np.empty((horizon, states), np.int32)
+    values, choice = np.empty((horizon + 1, states)), np.empty((horizon, states), np.int32)
     values[horizon] = model.final_reward
     unsolved = _induct(problem, values, choice)
-    require_representable(values[unsolved])
+    require_representable(np.abs(values[unsolved]).max())
     if not unsolved:
-        return _solution(problem, method, choice, values[:-1], values[:-1])
-    if model.staged:
-        lower, upper = _bound_by_rewards(problem, values, choice, unsolved)
-    elif unsolved * states * SECONDS_TO_BOUND_A_DECISION < problem.clock.remaining() + GRACE:
-        lower, upper = _repeat_rule(problem, values, choice, unsolved)
+        lower = upper = values
+    elif model.staged:
+        lower, upper = _fill_with_first_actions(problem, values, choice, unsolved)
+    elif unsolved * states * SECONDS_TO_FILL_A_DECISION < problem.clock.remaining() + GRACE:
+        lower, upper = _fill_with_earliest_rule(problem, values, choice, unsolved)
     else:
-        return _outline(problem, method, values, choice)
-    return _solution(problem, method, choice, lower[:-1], upper[:-1])
+        choice, lower, upper = _broadcast_last_rule(problem, values, choice)
+    return finite_solution(problem, method, choice, lower[:horizon], upper[:horizon])
+
+
+@solver("value-iteration", "mdp", ["finite"])
+def value_iteration(problem: Problem) -> Solution:
+    return backward_induction(problem, "value-iteration")
+
+
+def finite_solution(
+    problem: Problem, method: str, choice: Indices, lower: Floats, upper: Floats
+) -> Solution:
+    """From arrays [stage, state]."""
+    if problem.model.is_cut:
+        known = problem.model.explored(len(choice))
+        lower, upper = np.where(known, lower, -np.inf), np.where(known, upper, np.inf)
+    policy = StatePolicy(problem.model, problem.criterion, choice)
+    return problem.solution(method, policy, StateBounds(lower, upper))
 
 
 def _induct(problem: Problem, values: Floats, choice: Indices) -> int:
-    """Fill in stages from the last, and say how many there was no time for."""
-    model, discount, margin = problem.model, float(problem.criterion.discount), _margin(problem)
-    stage, states = choice.shape
+    """Fill in the stages from the last. Gives the number that there was no time for."""
+    model, discount = problem.model, float(problem.criterion.discount)
+    (stage, states), margin = choice.shape, _tie_margin(problem)
     bellman = None
     while stage:
         choices = Choices.of(model.table(stage - 1))
         entries = len(choices.transition.column)
-        if entries <= ENTRIES_WORTH_SHARING:
-            run = 1 if model.staged else ENTRIES_BETWEEN_CLOCK_READS // entries
-            end, stage = stage, max(0, stage - run)
+        if entries <= SMALL_TABLE:
+            stages = 1 if model.staged else ENTRIES_BETWEEN_CLOCK_READS // entries
+            end, stage = stage, max(0, stage - stages)
             _induct_small(choices, discount, margin, values[stage : end + 1], choice[stage:end])
         else:
             if bellman is None or model.staged:
-                bellman = Bellman(choices, discount, once=model.staged)
+                bellman = Bellman(choices, discount, share_rows=not model.staged)
             stage -= 1
-            bellman.backup_into(values[stage], choice[stage], values[stage + 1], margin)
-        if problem.clock.remaining() <= stage * states * SECONDS_TO_BOUND_A_DECISION:
+            bellman.backup(values[stage + 1], values[stage], margin)
+            choice[stage] = bellman.greedy.action
+        if problem.clock.remaining() <= stage * states * SECONDS_TO_FILL_A_DECISION:
             break
     return int(stage)
-
-
-def _margin(problem: Problem) -> float:
-    """Where rewards of both signs cancel, rounding is no smaller for the sum being small."""
-    rewards = [problem.model.final_reward, *(table.reward for table in problem.model.tables)]
-    mixed = any(r.min() < 0 for r in rewards) and any(r.max() > 0 for r in rewards)
-    return TIE * problem.typical_reward if mixed else 0.0
 
 
 @kernel
 def _induct_small(
     choices: Choices, discount: float, margin: float, values: Floats, choice: Indices
 ) -> None:
-    states = values.shape[1]
-    pairs, lead = np.empty(states, np.int32), np.empty(states)
+    """Many stages in one call, since a call would cost more than a backup."""
+    pairs, lead = np.empty(values.shape[1], np.int32), np.zeros(values.shape[1])
     for stage in range(len(choice) - 1, -1, -1):
-        for state in range(states):
-            lead[state] = 0.0
-        later, now = values[stage + 1], values[stage]
-        step = Step(later, discount, margin, 0.0, pairs, lead, now, choice[stage])
-        back_up(choices, step, None, None, 0, states)
+        greedy = Greedy(pairs, choice[stage], lead)
+        maximise(choices, None, values[stage + 1], discount, margin, np.inf, greedy, values[stage])
 
 
-def _bound_by_rewards(
+def _tie_margin(problem: Problem) -> float:
+    """Where rewards of both signs cancel, rounding is no smaller for the sum being small."""
+    rewards = [*(table.reward for table in problem.model.tables), problem.model.final_reward]
+    is_mixed = any(r.min() < 0 for r in rewards) and any(r.max() > 0 for r in rewards)
+    return TIE * problem.typical_reward if is_mixed else 0.0
+
+
+# When time runs out, the stages before `unsolved` still need a policy and true bounds.
+
+
+def _fill_with_first_actions(
     problem: Problem, values: Floats, choice: Indices, unsolved: int
 ) -> tuple[Floats, Floats]:
-    """Take the first action in the stages that there was no time to solve."""
+    """For a model whose stages differ: bounds from the rewards alone."""
     discount, lower, upper = problem.criterion.discount, values, values.copy()
     for stage in reversed(range(unsolved)):
         table = problem.model.table(stage)
@@ -107,10 +124,9 @@ def _bound_by_rewards(
     return lower, upper
 
 
-def _repeat_rule(
+def _fill_with_earliest_rule(
     problem: Problem, values: Floats, choice: Indices, unsolved: int
 ) -> tuple[Floats, Floats]:
-    """Use the earliest solved stage's rule in the stages that there was no time to solve."""
     lower, upper = values, np.empty_like(values)
     upper[unsolved:], choice[:unsolved] = values[unsolved:], choice[unsolved]
     least, most = _growth(problem, values, unsolved)
@@ -119,42 +135,26 @@ def _repeat_rule(
     return lower, upper
 
 
-def _outline(problem: Problem, method: str, values: Floats, choice: Indices) -> Solution:
-    """With no time even to fill the tables: the last rule throughout, and one bound a stage."""
-    least, most = _growth(problem, values, len(choice) - 1)
-    parts = choice[-1].copy(), values[-2].min() + least, values[-2].max() + most
-    return _solution(problem, method, *(np.broadcast_to(part, choice.shape) for part in parts))
+def _broadcast_last_rule(
+    problem: Problem, values: Floats, choice: Indices
+) -> tuple[Indices, Floats, Floats]:
+    """With no time even to fill the arrays: the last rule throughout, and one bound a stage."""
+    last = len(choice) - 1
+    least, most = _growth(problem, values, last)
+    return (
+        np.broadcast_to(choice[last].copy(), choice.shape),
+        np.broadcast_to(values[last].min() + least, choice.shape),
+        np.broadcast_to(values[last].max() + most, choice.shape),
+    )
 
 
 def _growth(problem: Problem, values: Floats, solved: int) -> tuple[Floats, Floats]:
-    """[stage up to `solved`, 1]: the least and the most by which a value can pass that stage's,
-    since no stage adds less than the next one's least or more than its most."""
+    """[stage up to `solved`, 1]: bounds on v[stage] - v[solved], also under that stage's rule.
+
+    Each backup changes a value by at least the discount times the least change of the backup
+    before it, and by at most the discount times the greatest.
+    """
     change = values[solved] - values[solved + 1]
     powers = problem.criterion.discount ** np.arange(solved + 1.0)
     weight = np.cumsum(powers)[::-1, None] - 1
     return weight * change.min(), weight * change.max()
-
-
-def certified(problem: Problem, pairs: list[Indices]) -> Solution | None:
-    """The solution that takes `pairs[stage][state]`, if no switch gains more than rounding."""
-    model = problem.model
-    values, choice = np.empty((len(pairs), len(model.states))), np.empty_like(pairs)
-    later = model.final_reward
-    for stage in reversed(range(len(pairs))):
-        table = model.table(stage)
-        worth = q_values(table.transition, table.reward, later, problem.criterion.discount)
-        later = values[stage] = worth[pairs[stage]]
-        choice[stage] = table.action[pairs[stage]]
-        if (worth > (later + 4 * TIE * np.abs(later))[table.state]).any():
-            return None
-    return _solution(problem, "lp", choice, values, values)
-
-
-def _solution(
-    problem: Problem, method: str, choice: Indices, lower: Floats, upper: Floats
-) -> Solution:
-    if problem.model.is_cut:
-        known = problem.model.explored(len(choice))
-        lower, upper = np.where(known, lower, -np.inf), np.where(known, upper, np.inf)
-    policy = StatePolicy(problem.model, problem.criterion, choice)
-    return problem.solution(method, policy, StateBounds(lower, upper))

@@ -14,30 +14,29 @@ from beliefkit.solvers.solution import Solution
 class Incumbent:
     def __init__(self, problem: Problem) -> None:
         self.problem, model = problem, problem.model
-        self.pairs = model.table().first_pair[:-1]
-        self.lower = np.full(len(model.states), -np.inf)
+        self.pairs = model.table().first_pair[:-1]  # [state]
         self.upper = np.full(len(model.states), np.inf)
+        self.lower = -self.upper  # what `pairs` earn at least
         self.bias: Floats | None = None
-        self._value = -math.inf
-        self._ended = np.flatnonzero(model.terminal)
-        self._starts = slice(None) if model.start.all() else np.flatnonzero(model.start)
+        self.is_final = False  # the bounds have met at every state, or time is up
+        self._value = -math.inf  # `lower` at the start
+        # Elsewhere a bound may be infinite, and 0 * inf is nan.
+        self._starts = slice(None) if model.start.all() else model.start.nonzero()[0]
         self._weights = model.start[self._starts]
 
     def offer(
         self, pairs: Indices, lower: Floats, upper: Floats | float, bias: Floats | None = None
-    ) -> bool:
-        """Take a policy that earns `lower`, which is kept and not copied, and an upper bound.
-
-        Says whether to stop: the bounds have met at every state, or time is up.
-        """
+    ) -> None:
+        """Consider a policy that earns `lower` (which is kept, not copied), and an upper bound."""
+        problem = self.problem
         np.minimum(self.upper, upper, out=self.upper)
-        lower[self._ended] = self.upper[self._ended] = 0.0
+        lower[problem.model.terminal] = self.upper[problem.model.terminal] = 0.0
         value, ceiling = self._at_start(lower), self._at_start(self.upper)
-        met = ceiling - value <= self.problem.accepted_gap(value, ceiling) and self._meets(lower)
+        met = ceiling - value <= problem.accepted_gap(value, ceiling) and self._meets(lower)
         if met or value >= self._value:
             self.pairs, self.lower, self.bias, self._value = pairs.copy(), lower, bias, value
-        self.problem.report(self._value, max(self._value, ceiling))
-        return met or self.problem.clock.expired()
+        problem.report(self._value, max(self._value, ceiling))
+        self.is_final = met or problem.clock.expired()
 
     def solution(self, method: str) -> Solution:
         problem = self.problem
@@ -51,10 +50,11 @@ class Incumbent:
         return float((self._weights * values[self._starts]).sum())
 
     def _meets(self, lower: Floats) -> bool:
+        """Whether the gap is acceptable at every state."""
         problem = self.problem
         accepted: Floats | float | None = problem.tolerance
         if accepted is None:
-            finite = np.where(np.isfinite(lower), lower, 0.0)
+            size = np.abs(lower, out=np.zeros(len(lower)), where=np.isfinite(lower))
             near_zero = math.sqrt(problem.relative_tolerance) * problem.typical_reward
-            accepted = problem.relative_tolerance * np.maximum(np.abs(finite), near_zero)
+            accepted = problem.relative_tolerance * np.maximum(size, near_zero, out=size)
         return bool((self.upper <= lower + accepted).all())

@@ -1,28 +1,11 @@
-"""What can reach what, whatever the probabilities and the rewards."""
+"""Policies and graphs over a table's pairs: what can be made to happen, whatever the rewards."""
 
 import numpy as np
 
 from beliefkit.framework.arrays import Flags, Floats, Indices, Rows, SparseMatrix
 from beliefkit.framework.kernels import kernel
 from beliefkit.framework.table import Table
-from beliefkit.solvers.chains.graphs import components, distances
-
-
-def by_state(table: Table, weight: Floats) -> SparseMatrix:
-    """[state, pair]: each pair's weight, in the row of its own state."""
-    pairs = np.arange(len(weight), dtype=np.int32)
-    return Rows(table.first_pair, pairs, weight).matrix(len(weight))
-
-
-def rule_transition(table: Table, rule: Floats) -> Rows:
-    """[state, next state]: the pairs' rows, added up with the weights in `rule`."""
-    taken = Rows.of(by_state(table, rule).copy()).matrix(len(rule))
-    return Rows.of(taken @ table.transition.matrix(len(table.first_pair) - 1))
-
-
-def state_graph(table: Table, usable: Flags) -> Rows:
-    """[state, next state]: the moves of the usable pairs."""
-    return rule_transition(table, usable.astype(np.float64))
+from beliefkit.solvers.chains.graphs import components, distances_to
 
 
 def first_pairs(table: Table, score: Floats | Flags) -> Indices:
@@ -37,11 +20,30 @@ def any_pair(table: Table, pairs: Flags) -> Flags:
     return np.logical_or.reduceat(pairs, table.first_pair[:-1])
 
 
+def by_state(table: Table, weight: Floats) -> SparseMatrix:
+    """[state, pair]: each pair's weight, in the row of its own state."""
+    pairs = Rows(table.first_pair, np.arange(len(weight), dtype=np.int32), weight)
+    return pairs.keep(weight != 0).matrix(len(weight))
+
+
+def rule_transition(table: Table, rule: Floats) -> Rows:
+    """[state, next state]: the transitions if each pair is taken with probability `rule[pair]`."""
+    return Rows.of(by_state(table, rule) @ table.transition.matrix(len(table.first_pair) - 1))
+
+
+def state_graph(table: Table, usable: Flags) -> Rows:
+    """[state, next state]: the moves of the usable pairs."""
+    return rule_transition(table, usable.astype(np.float64))
+
+
 def end_components(table: Table, usable: Flags) -> tuple[Indices, Flags]:
-    """Each state's component, and the usable pairs that some policy can take for ever."""
+    """The maximal end components of the usable pairs (de Alfaro 1997).
+
+    Gives each state's component, and the pairs that some policy can take infinitely often.
+    """
     rows = table.transition
-    usable = lasting(table, usable)
     while True:
+        usable = sustainable(table, usable)
         component = components(state_graph(table, usable))
         reached, own = component[rows.column], component[table.state]
         lowest = np.minimum.reduceat(reached, rows.first[:-1])
@@ -49,50 +51,57 @@ def end_components(table: Table, usable: Flags) -> tuple[Indices, Flags]:
         staying = usable & (lowest == own) & (highest == own)
         if np.array_equal(staying, usable):
             return component, usable
-        usable = lasting(table, staying)
+        usable = staying
 
 
 def surely_reaching(table: Table, targets: Flags) -> tuple[Indices, Flags]:
-    """A policy that reaches a target with probability 1 from wherever that can be done,
-    and the pairs that keep it possible."""
+    """A policy that reaches a target with probability 1 from wherever that can be done.
+
+    Also gives the safe pairs: those after which it can still be done.
+    """
     rows, safe = table.transition, np.ones(len(table.reward), bool)
     while True:
-        distance = distances(state_graph(table, safe), targets)
-        if not (lost := safe & np.isinf(distance)[table.state]).any():
+        distance = distances_to(state_graph(table, safe), targets)
+        if not (cut_off := safe & np.isinf(distance)[table.state]).any():
             break
-        safe = lasting(table, safe & ~lost)
+        safe = sustainable(table, safe & ~cut_off)
     onward = np.minimum(distance, len(distance))[rows.column]
-    nearer = np.minimum.reduceat(onward, rows.first[:-1]) < distance[table.state]
-    score = np.where(safe & nearer, -rows.sums(rows.weight * onward), -np.inf)
-    return first_pairs(table, score), safe
+    can_near = np.minimum.reduceat(onward, rows.first[:-1]) < distance[table.state]
+    expected_distance = rows.sums(rows.weight * onward)
+    return first_pairs(table, np.where(safe & can_near, -expected_distance, -np.inf)), safe
 
 
-def lasting(table: Table, usable: Flags) -> Flags:
-    """The usable pairs after which, come what may, there is always another."""
+def sustainable(table: Table, usable: Flags) -> Flags:
+    """The largest set of usable pairs that lead only to states with a pair in the set."""
     states, usable = len(table.first_pair) - 1, usable.copy()
     pairs = np.flatnonzero(usable).astype(np.int32)
     entering = Rows.of(table.transition.matrix(states)[pairs].T)
-    left = np.bincount(table.state[pairs], minlength=states).astype(np.int32)
-    _drop_dead_ends(entering, pairs, table.state, left, usable)
+    remaining = np.bincount(table.state[pairs], minlength=states).astype(np.int32)
+    entering = entering._replace(column=pairs[entering.column])
+    _drop_dead_ends(entering, table.state, remaining, np.empty(states, np.int32), usable)
     return usable
 
 
-@kernel
+@kernel(_nrt=False)
 def _drop_dead_ends(
-    entering: Rows, pairs: Indices, owner: Indices, left: Indices, usable: Flags
+    entering: Rows,  # [state, usable pair that can lead there]
+    state_of: Indices,  # [pair]
+    remaining: Indices,  # [state]: its number of usable pairs
+    stack: Indices,
+    usable: Flags,
 ) -> None:
-    stack, height = np.empty(len(left), np.int32), 0
-    for state in range(len(left)):
+    height = 0
+    for state in range(len(remaining)):
         stack[height] = state
-        height += left[state] == 0
+        height += remaining[state] == 0
     while height:
         height -= 1
-        state = stack[height]
-        for entry in range(entering.first[state], entering.first[state + 1]):
-            pair = pairs[entering.column[entry]]
+        dead_end = stack[height]
+        for entry in range(entering.first[dead_end], entering.first[dead_end + 1]):
+            pair = entering.column[entry]
             if usable[pair]:
                 usable[pair] = False
-                left[owner[pair]] -= 1
-                if left[owner[pair]] == 0:
-                    stack[height] = owner[pair]
+                remaining[state_of[pair]] -= 1
+                if remaining[state_of[pair]] == 0:
+                    stack[height] = state_of[pair]
                     height += 1

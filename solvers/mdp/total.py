@@ -1,214 +1,168 @@
-"""Total reward, until the process comes to rest where it can go on for nothing.
+"""Total reward, until the process comes to rest: where it can go on for ever for nothing.
 
-Policy iteration starts from a policy that surely comes to rest. Strict improvement keeps it so,
-unless it finds a cycle that pays, which proves the problem unbounded.
+This is a stochastic shortest path problem (Bertsekas and Tsitsiklis 1991). Policy iteration starts
+from a proper policy: one that surely comes to rest. Strict improvement keeps it proper, unless it
+finds a cycle that pays, which proves the problem unbounded.
 """
 
 from collections.abc import Callable
 from contextlib import suppress
-from typing import NoReturn, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from beliefkit.framework.arrays import Flags, Floats, Indices
-from beliefkit.framework.criterion import Criterion
-from beliefkit.framework.errors import ModelError
-from beliefkit.framework.labels import listing
-from beliefkit.solvers.chains.chain import ZERO_GAIN, Chain
-from beliefkit.solvers.chains.graphs import distances
-from beliefkit.solvers.chains.timing import OutOfTime
-from beliefkit.solvers.clock import Clock
-from beliefkit.solvers.mdp.average import Search, solve_average
+from beliefkit.framework.table import Table
+from beliefkit.solvers.chains.chain import Chain
+from beliefkit.solvers.clock import Clock, OutOfTime
+from beliefkit.solvers.mdp import unbounded
 from beliefkit.solvers.mdp.bellman import TIE, Choices, require_representable
-from beliefkit.solvers.mdp.improvement import advantages, improve, sweep
+from beliefkit.solvers.mdp.improvement import advantages, gauss_seidel, improve, look_ahead
 from beliefkit.solvers.mdp.incumbent import Incumbent
-from beliefkit.solvers.mdp.rewards import with_rewards
-from beliefkit.solvers.mdp.structure import (
-    any_pair,
-    end_components,
-    first_pairs,
-    lasting,
-    surely_reaching,
-)
+from beliefkit.solvers.mdp.structure import any_pair, first_pairs, surely_reaching, sustainable
 from beliefkit.solvers.problem import Problem
+from beliefkit.solvers.registry import solver
+from beliefkit.solvers.solution import Solution
 
-LookAhead: TypeAlias = Callable[[Choices, Floats, float, float, Indices, Clock], None]
+Sweeps: TypeAlias = Callable[[Choices, Floats, float, float, Indices, Clock], None]
+"""Improves a policy further before it is evaluated, as `look_ahead` does."""
 
 MOST_SWEEPS = 1000
-ADVICE = "give a horizon or a discount, or, for an MDP, ask for average reward"
 
 
-def solve_total(
-    problem: Problem,
-    look_ahead: LookAhead | None = None,
-    guess: Callable[[Flags, Flags], Indices | None] | None = None,
-) -> Incumbent:
-    """`guess` suggests a first policy, given the safe pairs and the states that can rest."""
-    ending = Ending(problem)
-    with suppress(OutOfTime):
-        ending.check_doomed()
-        if guess and (pairs := guess(ending.safe, ending.can_rest)) is not None:
-            ending.adopt(pairs)
-        ending.iterate_policies(look_ahead)
-    return ending.incumbent
+class Resting(NamedTuple):
+    """Where the process can come to rest, and how to get there."""
+
+    free: Flags  # [pair]: it may be taken for ever
+    can_rest: Flags  # [state]: free pairs can go on for ever from here
+    safe: Flags  # [pair]: after it, some policy surely comes to rest
+    dead_end: Flags  # [state]: it has no safe pair
+    pairs: Indices  # [state]: a proper policy, which rests wherever it can
+
+    @classmethod
+    def of(cls, table: Table, free: Flags) -> "Resting":
+        resting = sustainable(table, free)
+        can_rest = any_pair(table, resting)
+        onward, safe = surely_reaching(table, can_rest)
+        pairs = np.where(can_rest, first_pairs(table, resting), onward)
+        return cls(free, can_rest, safe, ~any_pair(table, safe), pairs)
 
 
-def settle(
+@solver("value-iteration", "mdp", ["total"])
+def value_iteration(problem: Problem) -> Solution:
+    return PolicyIteration(problem, _sweep_until_steady).solve("value-iteration")
+
+
+@solver("modified-policy-iteration", "mdp", ["total"])
+def modified_policy_iteration(problem: Problem, resting: Resting | None = None) -> Solution:
+    return PolicyIteration(problem, look_ahead, resting).solve("modified-policy-iteration")
+
+
+@solver("policy-iteration", "mdp", ["total"])
+def policy_iteration(problem: Problem) -> Solution:
+    return PolicyIteration(problem).solve("policy-iteration")
+
+
+def _sweep_until_steady(
     choices: Choices, values: Floats, discount: float, margin: float, pairs: Indices, clock: Clock
 ) -> None:
-    """Gauss-Seidel value iteration, until the values all but stop."""
     for _ in range(MOST_SWEEPS):
         before = values.copy()
-        sweep(choices, values, discount, margin, pairs)
+        gauss_seidel(choices, values, discount, margin, pairs)
         if clock.expired() or (values - before <= 1e-9 * np.abs(values)).all():
             return
 
 
-class Ending:
-    def __init__(self, problem: Problem) -> None:
-        self.problem, self.table = problem, problem.model.table()
-        table, self.incumbent = self.table, Incumbent(problem)
-        resting = lasting(table, table.reward == 0)
-        self.can_rest, self.rest = any_pair(table, resting), first_pairs(table, resting)
-        onward, self.safe = surely_reaching(table, self.can_rest)
-        self.doomed = ~any_pair(table, self.safe)  # no policy surely comes to rest from these
-        self.pairs = self.incumbent.pairs = np.where(self.can_rest, self.rest, onward)
-        self.choices = Choices.of(table)._replace(reward=np.where(self.safe, table.reward, -np.inf))
-        self.margin = TIE * problem.typical_reward
+class PolicyIteration:
+    """Unless `resting` says otherwise, a pair is free if its reward is 0."""
 
-    def check_doomed(self) -> None:
-        """A state that cannot come to rest is worth -inf, which is fine if it can be avoided."""
-        if not self.doomed.any():
-            return
-        if self.table.reward.max() > 0:
-            best = self._best_average(self.table.reward)
-            chain = self._chain(best.pairs)
-            totals = chain.total(self.table.reward[best.pairs])
-            self._refuse_paying_cycles(chain, totals)
-            if (swinging := self.doomed & np.isnan(totals)).any():
-                self._refuse("has no limit: the rewards never stop", swinging)
-            self.pairs[self.doomed] = best.pairs[self.doomed]
-        if self.problem.model.start[self.doomed].any():
-            self._refuse("is unbounded below: no policy is sure to stop losing", self.doomed)
+    def __init__(
+        self, problem: Problem, sweeps: Sweeps | None = None, resting: Resting | None = None
+    ) -> None:
+        table = problem.model.table()
+        self.resting = resting or Resting.of(table, table.reward == 0)
+        self._problem, self._table, self._sweeps = problem, table, sweeps
+        safe_reward = np.where(self.resting.safe, table.reward, -np.inf)
+        self._choices = Choices.of(table)._replace(reward=safe_reward)
+        self._margin = TIE * problem.typical_reward
+        self._incumbent = Incumbent(problem)
+        self._incumbent.pairs = self.resting.pairs
 
-    def adopt(self, pairs: Indices) -> None:
-        """Follow a suggestion wherever it safely comes to rest."""
-        pairs = np.where(self.safe[pairs], pairs, self.pairs)
-        ends = np.isfinite(self._chain(pairs).total(self._reward(pairs)))
-        self.pairs = np.where(ends, pairs, self.pairs)
+    def solve(self, method: str, guess: Indices | None = None) -> Solution:
+        """`guess` is a policy to start from, wherever it is proper."""
+        with suppress(OutOfTime):
+            pairs = unbounded.check_dead_ends(
+                self._problem, self.resting.dead_end, self.resting.pairs
+            )
+            if guess is not None:
+                guess = np.where(self.resting.safe[guess], guess, pairs)
+                pairs = np.where(np.isfinite(self._evaluate(guess)[1]), guess, pairs)
+            self._iterate(pairs)
+        return self._incumbent.solution(method)
 
-    def iterate_policies(self, look_ahead: LookAhead | None) -> None:
-        pairs, chain = self.pairs, self._chain(self.pairs)
-        values = chain.total(self._reward(pairs))
-        require_representable(values)
+    def _iterate(self, pairs: Indices) -> None:
+        chain, values = self._evaluate(pairs)
+        require_representable(np.abs(values).max())
         while True:
-            surplus = advantages(self.choices, values, 1.0)
-            if chain.is_precise and self._offer(pairs, values, self._ceiling(values, surplus)):
-                return
-            better = self._improved(chain, pairs, values, surplus, look_ahead)
+            advantage = advantages(self._choices, values, 1.0)
+            if chain.is_precise:
+                self._offer(pairs, values, self._upper_bound(values, advantage))
+                if self._incumbent.is_final:
+                    return
+            better = self._improve(chain, pairs, values, advantage)
             if np.array_equal(better, pairs):
                 break
-            chain, raised = self._evaluate(better, pairs, values)
-            if (raised - values <= 8 * TIE * np.abs(values) + 8 * self.margin).all():
+            chain, raised = self._evaluate_keeping_proper(better, pairs, values)
+            if (raised - values <= 8 * TIE * np.abs(values) + 8 * self._margin).all():
                 break
             pairs, values = better, raised
         chain.require_precise_total()
-        self._refuse_swinging(values, surplus)
+        unbounded.check_oscillation(self._problem, values, advantage)
         self._offer(pairs, values, values)
 
-    def _improved(
-        self,
-        chain: Chain,
-        pairs: Indices,
-        values: Floats,
-        surplus: Floats,
-        look_ahead: LookAhead | None,
-    ) -> Indices:
-        if (restless := self.can_rest & (values < -self.margin)).any():
-            return np.where(restless, self.rest, pairs)
-        better = pairs.copy()
-        if not improve(self.choices, values, self.margin, better):
+    def _improve(self, chain: Chain, pairs: Indices, values: Floats, advantage: Floats) -> Indices:
+        if (should_rest := self.resting.can_rest & (values < -self._margin)).any():
+            return np.where(should_rest, self.resting.pairs, pairs)
+        better, clock = pairs.copy(), self._problem.clock
+        if not improve(self._choices, values, self._margin, better, 1.0):
             # Large values hide small advantages, which add up over a long run.
-            hidden = chain.transient.extend(
-                np.zeros(len(pairs)), np.where(self.doomed, 0.0, surplus[pairs])
-            )
-            improve(self.choices._replace(reward=surplus), hidden, self.margin, better)
-        elif look_ahead:
-            look_ahead(self.choices, values.copy(), 1.0, self.margin, better, self.problem.clock)
+            errors = chain.transient.collect(np.where(self.resting.dead_end, 0.0, advantage[pairs]))
+            improve(self._choices._replace(reward=advantage), errors, self._margin, better, 1.0)
+        elif self._sweeps:
+            self._sweeps(self._choices, values.copy(), 1.0, self._margin, better, clock)
         return better
 
-    def _evaluate(self, pairs: Indices, old: Indices, values: Floats) -> tuple[Chain, Floats]:
-        """Undo, in place, switches between equals that rounding let close a cycle."""
-        while True:
-            chain = self._chain(pairs)
-            totals = chain.total(self._reward(pairs))
-            self._refuse_paying_cycles(chain, totals)
-            stuck = chain.recurrent & (pairs != old) & ((totals != 0) | (values > 0))
-            if not stuck.any():
-                return chain, totals
-            pairs[stuck] = old[stuck]
+    def _evaluate(self, pairs: Indices) -> tuple[Chain, Floats]:
+        """Dead ends count as 0 here, to keep the values finite. No safe pair leads to one."""
+        chain = Chain(self._table.transition, pairs, self._problem.clock)
+        return chain, chain.total(np.where(self.resting.dead_end, 0.0, self._table.reward[pairs]))
 
-    def _ceiling(self, values: Floats, surplus: Floats) -> Floats | float:
-        """With costs only, values scaled until no pair has a surplus bound the optimum."""
-        reward = self.choices.reward
+    def _evaluate_keeping_proper(
+        self, pairs: Indices, old_pairs: Indices, old_values: Floats
+    ) -> tuple[Chain, Floats]:
+        """Undo, in place, any switches between equals by which rounding has closed a cycle."""
+        while True:
+            chain, values = self._evaluate(pairs)
+            unbounded.check_cycles(self._problem, chain, values)
+            not_free = chain.closed_class[~self.resting.free[pairs]]
+            is_wrong = np.isin(chain.closed_class, not_free) | (old_values > 0)
+            undone = chain.recurrent & (pairs != old_pairs) & is_wrong
+            if not undone.any():
+                return chain, values
+            pairs[undone] = old_pairs[undone]
+
+    def _upper_bound(self, values: Floats, advantage: Floats) -> Floats | float:
+        """If no reward is positive, values shrunk until no pair has an advantage are a bound."""
+        reward = self._choices.reward
         if reward.max() > 0:
             return np.inf
-        gaining = surplus > 0
-        if not reward[gaining].all() or values[self.can_rest].any():
+        gaining = advantage > 0
+        if not reward[gaining].all() or values[self.resting.can_rest].any():
             return 0.0
-        return values / (1 + float((surplus[gaining] / -reward[gaining]).max(initial=0.0)))
+        return values / (1 + float((advantage[gaining] / -reward[gaining]).max(initial=0.0)))
 
-    def _offer(self, pairs: Indices, lower: Floats, upper: Floats | float) -> bool:
-        lower, upper = np.where(self.doomed, -np.inf, lower), np.where(self.doomed, -np.inf, upper)
-        return self.incumbent.offer(pairs, lower, upper)
-
-    def _refuse_swinging(self, values: Floats, surplus: Floats) -> None:
-        """After n steps that give nothing away, the total is v(first state) - v(nth state).
-
-        So where such steps can go on for ever among negative values, never ending does better.
-        """
-        reward, size = self.table.reward, np.abs(values)[self.table.state]
-        level = (
-            surplus
-            >= -ZERO_GAIN * np.minimum(size + np.abs(reward), 1e3 * np.abs(reward)) - self.margin
+    def _offer(self, pairs: Indices, lower: Floats, upper: Floats | float) -> None:
+        dead_end = self.resting.dead_end
+        self._incumbent.offer(
+            pairs, np.where(dead_end, -np.inf, lower), np.where(dead_end, -np.inf, upper)
         )
-        if not (level & (reward > 0)).any() or values.min() >= 0:
-            return
-        _, endless = end_components(self.table, level)
-        if (endless & (reward > 0)).any():
-            best = self._best_average(np.where(endless, -values[self.table.state], -size.max()))
-            if (swinging := best.lower > 1e-9 * self.problem.typical_reward).any():
-                recurrent = self._chain(best.pairs).recurrent
-                self._refuse(
-                    "has no limit: the best policy swings up and down", swinging & recurrent
-                )
-
-    def _refuse_paying_cycles(self, chain: Chain, totals: Floats) -> None:
-        if (paying := chain.recurrent & (totals == np.inf)).any():
-            leading = ~paying & (distances(chain.moves, paying) < np.inf)
-            entries = f" (reached from {self._names(leading)})" if leading.any() else ""
-            self._refuse("is unbounded: a policy can earn for ever", paying, entries)
-
-    def _refuse(self, reason: str, states: Flags, detail: str = "") -> NoReturn:
-        raise ModelError(
-            f"the total reward of {self.problem.model.name} {reason} in "
-            f"{self._names(states)}{detail}; {ADVICE}"
-        )
-
-    def _names(self, states: Flags) -> str:
-        labels = [self.problem.model.states[state] for state in np.flatnonzero(states)]
-        return f"state{'s' * (len(labels) > 1)} {listing(labels)}"
-
-    def _best_average(self, reward: Floats) -> Incumbent:
-        model = with_rewards(self.problem.model, [reward])
-        average = Problem(model, Criterion(average=True), 0.0, clock=self.problem.clock)
-        best = solve_average(average, Search.from_policy)
-        if self.problem.clock.expired():
-            raise OutOfTime
-        return best
-
-    def _chain(self, pairs: Indices) -> Chain:
-        return Chain(self.table.transition, pairs, self.problem.clock)
-
-    def _reward(self, pairs: Indices) -> Floats:
-        return np.where(self.doomed, 0.0, self.table.reward[pairs])

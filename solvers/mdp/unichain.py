@@ -1,62 +1,83 @@
-"""Average-reward policy iteration for small models, callable from inside other kernels."""
+"""Policy iteration for small models, in kernels that other kernels can call.
+
+Every policy must have one closed class. With a discount below 1 that always holds: the chain in
+effect ends, so its gain is 0 and its bias is its value.
+"""
 
 import numpy as np
 
 from beliefkit.framework.arrays import Floats, Indices
 from beliefkit.framework.kernels import kernel
-from beliefkit.solvers.chains.elimination import eliminate, envelope_of, substitute
-from beliefkit.solvers.chains.equations import moves_among, residual_of
 from beliefkit.solvers.chains.products import row_product
+from beliefkit.solvers.chains.skyline import Skyline, eliminate, substitute
 from beliefkit.solvers.mdp.bellman import Choices
-from beliefkit.solvers.mdp.improvement import improve
+from beliefkit.solvers.mdp.improvement import advantage_of, improve
 
+SMALL_MODEL = 64  # states, up to which this is the quickest method
 MOST_ROUNDS = 1000
+MARGIN = 1e-12  # relative
 
 
-@kernel
-def unichain_gain(choices: Choices, pairs: Indices, bias: Floats) -> float:
+@kernel(_nrt=True)
+def unichain_policy_iteration(
+    choices: Choices, unit: float, pairs: Indices, bias: Floats, discount: float
+) -> float:
+    """Improve `pairs` in place until they are optimal, write their bias, and give their gain.
+
+    `unit` is the size of a typical reward. The result is nan on meeting a policy with several
+    closed classes, or after `MOST_ROUNDS`.
+    """
+    for rounds in range(MOST_ROUNDS):
+        gain = unichain_gain(choices, pairs, bias, discount)
+        scale = unit
+        if rounds > len(pairs):  # rounding in a large bias may be what keeps the policy changing
+            for value in bias:
+                scale = abs(value) if abs(value) > scale else scale
+        if np.isnan(gain) or not improve(choices, bias, MARGIN * scale, pairs, discount):
+            return gain
+    return np.nan
+
+
+@kernel(_nrt=True)
+def unichain_gain(choices: Choices, pairs: Indices, bias: Floats, discount: float) -> float:
     """The gain of taking `pairs[s]` in state s, or nan if that has several closed classes.
 
-    Writes the bias, which is zero at the last recurrent state.
+    Writes the bias, which is zero at the reference: the last recurrent state.
     """
-    count = len(pairs)
-    everywhere, excess, ones = np.empty(count, np.int32), np.empty(count), np.ones(count)
-    for state in range(count):
-        everywhere[state], excess[state], bias[state] = state, choices.reward[pairs[state]], 0.0
-    moves, leak = moves_among(choices.transition, pairs, everywhere, 1.0)
-    factors = eliminate(moves, leak, envelope_of(moves))
+    states, (first, column, weight) = len(pairs), choices.transition
+    begin, end = np.empty(states, np.int32), np.empty(states, np.int32)
+    origin, cells = np.empty(states, np.int64), np.empty(states * states)
+    leak, pivot, steps = np.empty(states), np.empty(states), np.empty(states)
+    for cell in range(len(cells)):
+        cells[cell] = 0.0
+    for state in range(states):
+        begin[state], end[state], origin[state] = 0, states, state * states
+        leak[state], steps[state], bias[state] = 1 - discount, 1.0, 0.0
+        for entry in range(first[pairs[state]], first[pairs[state] + 1]):
+            cells[state * states + column[entry]] = discount * weight[entry]
+    factors = Skyline(begin, end, origin, cells, leak, pivot)
+    eliminate(factors)
     reference = -1
-    for state in range(count):
-        if factors.pivot[state] == 0:
+    for state in range(states):
+        if pivot[state] == 0:
             if reference >= 0:
                 return np.nan
             reference = state
-    steps = substitute(factors, ones)
-    gain, length = 0.0, 1 + row_product(moves, reference, steps)
+    substitute(factors, steps)  # until the reference
+    gain, rate, correction = 0.0, 0.0, np.empty(states)
     # The second pass restores the digits that a rarely visited reference costs the first.
     for _ in range(2):
-        residual = residual_of(moves, leak, excess, bias)
-        paid = substitute(factors, residual)
-        rate = (residual[reference] + row_product(moves, reference, paid)) / length
+        for state in range(states):
+            pair = np.uint64(pairs[state])
+            advantage, _ = advantage_of(choices, pair, np.uint64(state), bias, discount)
+            correction[state] = advantage - gain
+        first_step = correction[reference]
+        substitute(factors, correction)
+        if reference >= 0:  # the reward of a cycle over its length
+            pair = np.uint64(pairs[reference])
+            rate = first_step + row_product(choices.transition, pair, correction)
+            rate /= 1 + row_product(choices.transition, pair, steps)
         gain += rate
-        for state in range(count):
-            bias[state] += paid[state] - rate * steps[state]
-            excess[state] -= rate
+        for state in range(states):
+            bias[state] += correction[state] - rate * steps[state]
     return gain
-
-
-@kernel
-def unichain_policy_iteration(choices: Choices, unit: float, pairs: Indices, bias: Floats) -> float:
-    """Improve `pairs` in place until they are optimal, write their bias, and give their gain.
-
-    A switch must gain more than 1e-12 * (unit + span of the bias). The result is nan on meeting a
-    policy with several closed classes, or after `MOST_ROUNDS`.
-    """
-    for _ in range(MOST_ROUNDS):
-        gain = unichain_gain(choices, pairs, bias)
-        lowest = highest = 0.0
-        for value in bias:
-            lowest, highest = min(lowest, value), max(highest, value)
-        if np.isnan(gain) or not improve(choices, bias, 1e-12 * (unit + highest - lowest), pairs):
-            return gain
-    return np.nan

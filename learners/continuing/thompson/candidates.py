@@ -193,7 +193,7 @@ def _plan_episode(sampler: CandidateSampler, state: int) -> None:
         mixture.best[each] = candidates.policy[candidate, each]
     if has_rivals(mixture.weights, find_slot(mixture)):
         _load_model(candidates, candidate, model)
-        gain = unichain_gain(model, mixture.best, bias)
+        gain = unichain_gain(model, mixture.best, bias, 1.0)
     choose_policy(mixture, model, gain, schedule.clock[STEPS], random, bias)
     begin_episode(schedule)
 

@@ -109,7 +109,7 @@ def _plan_episode(sampler: DirichletSampler) -> None:
     draw_rows(moves, concentration, spread, random, rows)
     if len(bias) >= MANY_STATES:
         _guess_policy(model, rows, mixture, bias, q)
-    gain = unichain_policy_iteration(model, 1.0, mixture.best, bias)
+    gain = unichain_policy_iteration(model, 1.0, mixture.best, bias, 1.0)
     if math.isnan(gain):
         raise ModelError("policy iteration did not settle on a model drawn from the posterior")
     choose_policy(mixture, model, gain, schedule.clock[STEPS], random, bias)

@@ -46,7 +46,7 @@ def choose_policy(
             listed_gain = best_gain
             for slot in range(len(weights)):
                 if weights[slot] > 0 and slot != own:
-                    gain = unichain_gain(model, policies[slot], bias)
+                    gain = unichain_gain(model, policies[slot], bias, 1.0)
                     listed_gain += weights[slot] * (gain - best_gain)
             kept = kept_share(listed_gain, best_gain, steps)
         mix(mixture, own, kept)

@@ -153,7 +153,7 @@ def test_the_planner_solves_smoothed_models(states, actions, seed, deterministic
     certain = np.eye(states)[random.integers(states, size=len(rows))]
     rows[:] = (1 - SMOOTHING) * (certain if deterministic else true_rows(model))
     rows += SMOOTHING / states
-    gain = unichain_policy_iteration(sampler.model, 1.0, sampler.mixture.best, bias)
+    gain = unichain_policy_iteration(sampler.model, 1.0, sampler.mixture.best, bias, 1.0)
     residual = (reward + rows @ bias).reshape(states, -1).max(axis=1) - gain - bias
     assert np.abs(residual).max() < 1e-9 * (1 + np.ptp(bias))
     if not deterministic:

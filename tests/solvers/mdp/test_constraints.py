@@ -4,6 +4,8 @@ from scipy.optimize import linprog
 
 import beliefkit as bk
 from beliefkit import testing
+from beliefkit.framework.policies.mixed import MixedPolicy
+from beliefkit.framework.policies.states import RandomisedPolicy
 
 pytestmark = pytest.mark.filterwarnings("error::beliefkit.ApproximationWarning")
 
@@ -12,12 +14,33 @@ CRITERIA = {
     "discounted": {"discount": 0.9},
     "average": {},
 }
-STAY, SWITCH = np.eye(2), np.eye(2)[::-1]
+STAY, SWITCH, LEAVE = np.eye(2), np.eye(2)[::-1], np.eye(2)[[1, 1]]
+
+
+def earned(model, policy, average):
+    if isinstance(policy, MixedPolicy):
+        return policy.weight @ [earned(model, part, average) for part in policy.components]
+    return testing.policy_value(model, policy, average=average)
 
 
 def spent(model, cost, policy, average):
     other = bk.TabularMDP(**model.dense().keywords() | {"reward": cost, "final_reward": None})
-    return testing.policy_value(other, policy, average=average)
+    return earned(other, policy, average)
+
+
+def at_most(costs, limits):
+    return [
+        bk.AtMost(lambda state, action, cost=cost: cost[state, action], limit)
+        for cost, limit in zip(costs, limits, strict=True)
+    ]
+
+
+def assert_earns_and_keeps_to(model, solution, optimum, costs, limits, average):
+    assert solution.method == "lp"
+    assert solution.value == pytest.approx(optimum, rel=1e-7, abs=0)
+    assert earned(model, solution.policy, average) == pytest.approx(solution.value, rel=1e-9, abs=0)
+    for cost, limit in zip(costs, limits, strict=True):
+        assert spent(model, cost, solution.policy, average) <= limit * (1 + 1e-9)
 
 
 def textbook_optimum(model, costs, limits, average):
@@ -53,19 +76,11 @@ def test_the_policy_is_optimal_and_keeps_to_its_limits(criterion, count, scale, 
 
     model = built(scale, penalty)
     limits = np.full(count, {"finite": 3.439, "discounted": 10, "average": 1}[criterion])
-    constraints = [
-        bk.AtMost(lambda state, action, cost=cost: scale * cost[state, action], scale * limit)
-        for cost, limit in zip(costs, limits, strict=True)
-    ]
-    solution = bk.solve(model, average=average, constraints=constraints)
+    solution = bk.solve(model, average=average, constraints=at_most(scale * costs, scale * limits))
     optimum = scale * textbook_optimum(built(1, max(penalty, -1e3)), costs, limits, average)
-    assert solution.method == "lp"
-    assert solution.value == pytest.approx(optimum, rel=1e-7, abs=0)
     assert solution.value < bk.solve(model, average=average).value
-    earned = testing.policy_value(model, solution.policy, average=average)
-    assert earned == pytest.approx(solution.value, rel=1e-9, abs=0)
-    for cost, limit in zip(costs, limits, strict=True):
-        assert spent(model, cost, solution.policy, average) <= limit * (1 + 1e-9)
+    assert isinstance(solution.policy, RandomisedPolicy)
+    assert_earns_and_keeps_to(model, solution, optimum, costs, limits, average)
 
 
 def test_costs_see_labels_and_stages_but_no_terminal_state_or_barred_action():
@@ -97,23 +112,121 @@ def test_average_reward_splits_between_closed_classes():
 
 
 def test_average_reward_shares_time_between_classes_that_communicate():
-    model, cost = (
-        bk.TabularMDP([STAY, SWITCH], [[1, 0], [0.2, 0]], start=[1, 0]),
-        np.eye(2) * [1, 0],
-    )
+    model = bk.TabularMDP([STAY, SWITCH], [[1, 0], [0.2, 0]], start=[1, 0])
+    cost = np.array([[1, 0], [0, 0]])
     solution = bk.solve(model, average=True, constraints=[bk.AtMost(lambda *at: cost[at], 0.5)])
-    assert testing.policy_value(model, solution.policy, average=True) == pytest.approx(0.6, 1e-7)
-    assert spent(model, cost, solution.policy, True) <= 0.5 + 1e-9
+    assert solution.value == pytest.approx(0.6)
+    assert earned(model, solution.policy, True) == pytest.approx(0.6)
+    assert spent(model, cost, solution.policy, True) == pytest.approx(0.5)
 
 
-def test_what_no_stationary_policy_earns_is_not_promised():
-    model = bk.TabularMDP([STAY, np.eye(2)[[1, 1]]], [[1, 0], [0, 0]], start=[1, 0])
-    first, second = (bk.AtMost(lambda s, a, here=here: s == here, 0.5) for here in (0, 1))
-    with pytest.warns(bk.ApproximationWarning):
-        solution = bk.solve(model, average=True, constraints=[first])
-    assert (solution.lower, solution.upper) == pytest.approx((0, 0.5))
-    with pytest.raises(bk.ModelError, match="no stationary policy"):
-        bk.solve(model, average=True, constraints=[first, second])
+class TestStayingOrLeavingForGood:
+    """A stationary policy spends all of its time at home, or none."""
+
+    @pytest.fixture
+    def model(self):
+        labels = {"states": ["home", "away"], "actions": ["stay", "leave"]}
+        return bk.TabularMDP([STAY, LEAVE], [[4, 0], [1, 1]], start=[1, 0], **labels)
+
+    @pytest.fixture(params=[1, 2])
+    def solution(self, model, request):
+        at_home = bk.AtMost(lambda state, action: state == "home", 0.25)
+        away = bk.AtMost(lambda state, action: state == "away", 0.75)
+        return bk.solve(model, average=True, constraints=[at_home, away][: request.param])
+
+    def test_is_drawn_at_the_start(self, model, solution):
+        assert (solution.lower, solution.upper) == pytest.approx((1.75, 1.75))
+        assert bk.evaluate(model, solution.policy) == pytest.approx(1.75)
+        assert solution.value_at("away") == pytest.approx(1)
+        rows = [row for row in solution.policy.table() if row["state"] == "home"]
+        chances = {row["action"]: row["weight"] for row in rows}
+        assert chances == pytest.approx({"stay": 0.25, "leave": 0.75})
+
+    def test_each_run_keeps_to_its_draw(self, model, solution):
+        runs = [solution.policy.start(seed=seed) for seed in range(200)]
+        actions = [{run.act("home") for _ in range(5)} for run in runs]
+        assert all(len(own) == 1 for own in actions)
+        assert 30 < actions.count({"stay"}) < 70
+        returns = bk.simulate(model, solution.policy, 2000, max_steps=100).returns
+        assert set(returns) == {4, 0.99}
+        assert (returns == 4).mean() == pytest.approx(0.25, abs=0.04)
+        with pytest.raises(bk.ModelError, match="'home' depends on a draw"):
+            solution.action("home")
+
+    def test_is_saved(self, model, solution, tmp_path):
+        bk.save(solution, tmp_path / "mixed.bk")
+        labels = {"states": ["away", "home"], "actions": ["leave", "stay"]}
+        flipped = bk.TabularMDP([LEAVE[::-1, ::-1], STAY], [[1, 1], [0, 4]], start=[0, 1], **labels)
+        for same in (model, flipped):
+            assert bk.evaluate(same, bk.load(tmp_path / "mixed.bk", same).policy) == pytest.approx(
+                1.75
+            )
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_multichain_average_reward_matches_the_two_part_programme(seed):
+    """Long-run shares x and visits in passing y (Puterman 1994, section 9.3)."""
+    rng = np.random.default_rng(seed)
+    ahead = np.minimum(np.arange(6) + rng.integers(-1, 3, (2, 2, 6)), 5).clip(0)
+    transition = np.array([np.eye(6), *np.eye(6)[ahead].mean(axis=1)])
+    reward, costs = rng.random((6, 3)), rng.random((1 + seed % 2, 6, 3))
+    model, limits = bk.TabularMDP(transition, reward), costs[:, :, 0].mean(axis=1)
+    leaving = np.repeat(np.eye(6), 3, axis=1)
+    balance = leaving - transition.transpose(2, 1, 0).reshape(6, -1)
+    optimum = -linprog(
+        -np.pad(reward.ravel(), (0, 18)),
+        np.pad(costs.reshape(len(costs), -1), ((0, 0), (0, 18))),
+        limits,
+        np.block([[balance, 0 * balance], [leaving, balance]]),
+        np.r_[np.zeros(6), model.start],
+    ).fun
+    solution = bk.solve(model, average=True, constraints=at_most(costs, limits))
+    assert_earns_and_keeps_to(model, solution, optimum, costs, limits, average=True)
+
+
+class TestTotalReward:
+    @pytest.mark.parametrize("count", [1, 3])
+    def test_ending_by_chance_is_like_a_discount(self, count):
+        rng = np.random.default_rng(count)
+        transition, reward = rng.dirichlet(np.ones(5), (3, 5)), rng.normal(size=(5, 3))
+        costs, limits = reward + rng.normal(size=(count, 5, 3)), np.ones(count)
+        discounted = bk.TabularMDP(transition, reward, discount=0.9)
+        ending = np.pad(0.9 * transition, ((0, 0), (0, 1), (0, 1)), constant_values=0.1)
+        ending[:, -1] = np.eye(6)[-1]
+        start = np.r_[discounted.start, 0]
+        model = bk.TabularMDP(ending, np.r_[reward, [[0, 0, 0]]], terminal=[5], start=start)
+        solution = bk.solve(model, constraints=at_most(costs, limits))
+        optimum = textbook_optimum(discounted, costs, limits, False)
+        assert optimum < bk.solve(model).value
+        costs = np.pad(costs, ((0, 0), (0, 1), (0, 0)))
+        assert_earns_and_keeps_to(model, solution, optimum, costs, limits, average=False)
+
+    @pytest.mark.parametrize(
+        ("reward", "cost", "value"),
+        [
+            ([0, 4], [0, 2], 2),  # stay for ever, or leave: only a draw at the start gives half
+            ([0, -4], [1, 0], -4),  # staying pays nothing, but it cannot be afforded for ever
+        ],
+    )
+    def test_never_ending(self, reward, cost, value):
+        model = bk.TabularMDP([STAY, LEAVE], [reward, [0, 0]], start=[1, 0], terminal=[1])
+        costs = np.array([[cost, [0, 0]]])
+        solution = bk.solve(model, constraints=at_most(costs, [1]))
+        assert_earns_and_keeps_to(model, solution, value, costs, [1], average=False)
+
+    @pytest.mark.parametrize(
+        ("reward", "cost", "words"),
+        [
+            (1, 1, "reward is positive for state 0, action 0, which a policy can repeat for ever"),
+            (-1, -1, "cost is negative for state 0, action 0"),
+            (0, 1, "none is sure to stop losing or spending in state 0"),
+        ],
+    )
+    def test_refusals(self, reward, cost, words):
+        with pytest.raises(bk.ModelError, match=words):
+            bk.solve(
+                bk.TabularMDP([[[1.0]]], [[reward]]), constraints=[bk.AtMost(lambda *_: cost, 5)]
+            )
 
 
 @pytest.mark.parametrize(("limit", "value"), [(0, 0), (1e-12, 1e-12), (2, 2), (np.inf, 2)])

@@ -7,7 +7,7 @@ from scipy import sparse
 
 import beliefkit as bk
 from beliefkit import testing
-from beliefkit.solvers.mdp import finite, shortcuts
+from beliefkit.solvers.mdp import finite, policy_rows
 from beliefkit.solvers.mdp.bellman import Choices
 from beliefkit.solvers.mdp.unichain import unichain_policy_iteration
 
@@ -112,7 +112,7 @@ def test_methods_agree_with_enumerating_policies(criterion, data):
 @pytest.mark.parametrize("shape", ["random", "stock", "grid"])
 @pytest.mark.parametrize("method", METHODS[:4])
 def test_large_models_give_the_planted_values(shape, method, monkeypatch):
-    monkeypatch.setattr(shortcuts, "ENTRIES_IN_CACHE", 0)
+    monkeypatch.setattr(policy_rows, "ENTRIES_IN_CACHE", 0)
     transition, values = large(shape, 2500), np.random.default_rng(2).uniform(1, 3, 2500)
     model = bk.TabularMDP(transition, planted(transition, values, 0.98), discount=0.98)
     assert_brackets(bk.solve(model, method=method), values)
@@ -122,7 +122,7 @@ def test_large_models_give_the_planted_values(shape, method, monkeypatch):
 
 @pytest.mark.parametrize("shape", ["random", "stock", "grid"])
 def test_backward_induction_skips_only_what_cannot_matter(shape, monkeypatch):
-    monkeypatch.setattr(shortcuts, "ENTRIES_IN_CACHE", 0)
+    monkeypatch.setattr(policy_rows, "ENTRIES_IN_CACHE", 0)
     transition, reward = large(shape, 2500), np.random.default_rng(3).normal(size=(2500, 4))
     solution, values = bk.solve(bk.TabularMDP(transition, reward), horizon=40), np.zeros(2500)
     for stage in reversed(range(40)):
@@ -272,7 +272,9 @@ def test_the_planning_kernel(seed, gain):
     transition, reward = weights / weights.sum(axis=2, keepdims=True), rng.random((6, 2))
     choices = Choices.of(bk.TabularMDP(transition, reward).table())
     pairs, bias = choices.first_pair[:-1].copy(), np.empty(6)
-    assert unichain_policy_iteration(choices, 1.0, pairs, bias) == pytest.approx(gain, abs=1e-9)
+    assert unichain_policy_iteration(choices, 1.0, pairs, bias, 1.0) == pytest.approx(
+        gain, abs=1e-9
+    )
     np.testing.assert_allclose((reward + (transition @ bias).T).max(axis=1) - bias, gain, atol=1e-9)
 
 

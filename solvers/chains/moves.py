@@ -1,0 +1,85 @@
+"""The matrix of a chain's linear equations, in a form that avoids subtraction.
+
+For a substochastic matrix Q, the equations x = right + Q x are written as
+
+    leak[i] * x[i] + sum over j of Q[i, j] * (x[i] - x[j]) = right[i],
+
+where leak[i] = 1 - sum over j of Q[i, j] is given, never computed. A leak of 1e-20 thus keeps all
+its digits, and a move from a state to itself drops out.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from beliefkit.framework.arrays import Floats, Indices, Rows
+from beliefkit.framework.kernels import kernel
+from beliefkit.solvers.chains.prefetch import prefetch_rows
+from beliefkit.solvers.chains.products import ONE
+
+
+class Moves(NamedTuple):
+    """Q = discount * transition[row], so that a policy's rows need not be copied out of a table."""
+
+    transition: Rows
+    row: Indices  # [state]
+    discount: float
+    leak: Floats  # [state]
+
+    @classmethod
+    def of(cls, matrix: Rows, leak: Floats) -> "Moves":
+        return cls(matrix, np.arange(len(leak), dtype=np.int32), 1.0, leak)
+
+    def matrix(self) -> Rows:
+        """A copy of Q without its diagonal."""
+        matrix, _ = restrict(self.transition, self.row, np.arange(len(self.row), dtype=np.int32))
+        matrix.weight[:] *= self.discount
+        return matrix
+
+    def residual(self, right: Floats, values: Floats) -> Floats:
+        """The right side less the left side, at x = `values`."""
+        residual = right - self.leak * values
+        _add_drift(self, values, residual)
+        return residual
+
+
+def restrict(transition: Rows, rows: Indices, place: Indices) -> tuple[Rows, Floats]:
+    """The moves of `transition[rows]` to other states of a set, and the chances of leaving it.
+
+    `place[state]` is the state's position in `rows`, or -1 if it is outside the set.
+    """
+    most = int((transition.first[1:][rows] - transition.first[rows]).sum())
+    moves = Rows(np.zeros(len(rows) + 1, np.int32), np.empty(most, np.int32), np.empty(most))
+    leak = np.zeros(len(rows))
+    _restrict(transition, rows, place, moves, leak)
+    used = moves.first[-1]
+    return Rows(moves.first, moves.column[:used], moves.weight[:used]), leak
+
+
+@kernel(_nrt=False)
+def _restrict(transition: Rows, rows: Indices, place: Indices, moves: Rows, leak: Floats) -> None:
+    first, column, weight = transition
+    filled = np.uint64(0)
+    for own in range(len(rows)):
+        prefetch_rows(transition, rows, own)
+        entry, stop = np.uint64(first[rows[own]]), np.uint64(first[rows[own] + 1])
+        while entry < stop:
+            other = place[np.uint32(column[entry])]
+            if other < 0:
+                leak[own] += weight[entry]
+            elif other != own:
+                moves.column[filled], moves.weight[filled] = other, weight[entry]
+                filled += ONE
+            entry += ONE
+        moves.first[own + 1] = filled
+
+
+@kernel(_nrt=False)
+def _add_drift(moves: Moves, values: Floats, out: Floats) -> None:
+    """out[i] += sum over j of Q[i, j] * (values[j] - values[i])"""
+    first, column, weight = moves.transition
+    for state in range(len(values)):
+        row, drift = moves.row[state], 0.0
+        for entry in range(np.uint64(first[row]), np.uint64(first[row + 1])):
+            drift += weight[entry] * (values[np.uint32(column[entry])] - values[state])
+        out[state] += moves.discount * drift

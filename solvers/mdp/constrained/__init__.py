@@ -1,0 +1,1 @@
+"""MDPs with limits on expected costs."""
