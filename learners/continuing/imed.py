@@ -94,7 +94,7 @@ def least_divergence(row: Floats, bias: Floats, shortfall: float, room: float) -
             tried_end = True
     total = 0.0
     for state in range(len(row)):
-        total += row[state] * math.log1p(x * (shortfall - bias[state]))
+        total += row[state] * math.log(1 + x * (shortfall - bias[state]))  # log1p is slower
     return max(total, 0.0)
 
 

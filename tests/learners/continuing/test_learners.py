@@ -1,6 +1,8 @@
 """Continuing learners as a user meets them: in experiments, and in the field."""
 
+import copy
 import math
+import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import cloudpickle
@@ -10,7 +12,7 @@ import pytest
 import beliefkit as bk
 from beliefkit.framework.sampling import streams
 from beliefkit.framework.world import first_state, step, world_of
-from beliefkit.learners import registry
+from beliefkit.learners import agents, registry
 from beliefkit.learners.continuing.gaps import gaps_of
 from beliefkit.learners.continuing.learner import run_seeds
 from beliefkit.learners.learner import Batch
@@ -213,6 +215,32 @@ def test_an_action_with_a_huge_penalty_is_as_good_as_barred(name):
         assert fined == pytest.approx(barred)
 
 
+def cliff(penalty, home=0):
+    """Action 2 may lead to one more state, where every action pays `penalty`."""
+    dense, moves = RandomMDP(4, 3, 3).compile().dense(), np.zeros((3, 5, 5))
+    moves[:, :4, :4], moves[:, 4, 0] = dense.transition, 1
+    moves[2, :4] = 0.7 * moves[2, :4] + 0.3 * np.eye(5)[4]
+    reward = np.vstack([dense.reward, [penalty] * 3])
+    order = np.roll(np.arange(5), home)
+    return bk.TabularMDP(moves[:, order][:, :, order], reward[order], start=np.eye(5)[home])
+
+
+@pytest.mark.parametrize("home", [0, 1])
+@pytest.mark.parametrize("name", NAMES)
+def test_a_state_where_every_action_is_a_penalty_hides_no_ordinary_difference(name, home):
+    """Learners that could not tell the ordinary actions apart lost 0.19 or more at each step."""
+    regret = bk.experiment(cliff(-1e12, home), name, steps=100_000, replications=4).regret
+    assert (regret[..., -1] - regret[..., -21]).max() < 0.005 * 10_000
+
+
+@pytest.mark.parametrize("name", ["dts", "tsde", "kl-ucrl", "imed-rl"])
+def test_the_quickest_way_out_of_a_state_with_a_penalty_is_learnt(name):
+    fall = [[0.9, 0.1], [0.1, 0.9]], [[0.9, 0.1], [0.9, 0.1]]
+    model = bk.TabularMDP(fall, [[1, 0], [-1e12, -1e12]], start=[1, 0])
+    regret = bk.experiment(model, name, steps=20_000, replications=4).regret
+    assert (regret[..., -1] - regret[..., -101]).max() < 0.01 * 10_000 * 1e12
+
+
 def pit(good):
     reward = np.array([[good == 0, good == 1, 0], [-1e12] * 3])
     return bk.TabularMDP(np.eye(2)[[[0, 0], [0, 0], [1, 0]]], reward, start=[1, 0])
@@ -308,6 +336,23 @@ def test_a_logged_reward_may_be_rounded():
     assert agent.posterior.tolist() == [1, 0]
 
 
+def test_a_logged_reward_keeps_every_candidate_that_rounds_to_it():
+    family = bk.Family.over(RiverSwim(), observe_rewards=True, small_reward=[0.331, 0.334, 0.34])
+    agent = bk.learner("tsde", family)
+    agent.update(0, "left", 0.33, 0)
+    assert agent.posterior == pytest.approx([0.5, 0.5, 0])
+
+
+@pytest.mark.parametrize("source", ["model", "family"])
+@pytest.mark.parametrize("name", ["dts", "ucrl2"])
+def test_a_copy_of_an_agent_carries_on_as_the_original_does(name, source):
+    agent, model = bk.learner(name, SOURCES[source]), SOURCES["model"]
+    _, state = drive(agent, model, streams(0, 1), 5)
+    agents = [copy.deepcopy(agent), pickle.loads(pickle.dumps(agent)), agent]
+    *copies, original = (drive(each, model, streams(1, 1), 100, state)[0] for each in agents)
+    assert (copies == original).all()
+
+
 def test_the_first_state_is_evidence_once():
     family = bk.Family([varied(RandomMDP(2), start=s) for s in ([0.9, 0.1], [0.3, 0.7])])
     agent = bk.learner("dts", family)
@@ -339,7 +384,7 @@ def test_an_agent_learns_from_logged_steps(name):
 @pytest.mark.parametrize("learner", EVERY, ids=str)
 def test_bad_input_changes_nothing(learner):
     agent = bk.learner(learner, SOURCES["seen rewards"])
-    before = agent.snapshot()
+    before = agents.snapshot(agent)
     for report, cause in [
         (("v", "b", 0, "w"), "unknown state 'v'"),
         (("w", "b", 0, []), "unknown state"),
@@ -356,7 +401,7 @@ def test_bad_input_changes_nothing(learner):
     if agent.posterior is not None:
         with pytest.raises(bk.ImpossibleObservation, match=r"'b' in state 'w' .* the reward 77"):
             agent.update("w", "b", 77, "x")
-    assert same(agent.snapshot(), before)
+    assert same(agents.snapshot(agent), before)
 
 
 @pytest.mark.parametrize(
@@ -369,10 +414,10 @@ def test_bad_input_changes_nothing(learner):
     ],
 )
 def test_a_damaged_snapshot_is_refused(name, field, value):
-    snapshot = bk.learner(name, RiverSwim()).snapshot()
+    snapshot = agents.snapshot(bk.learner(name, RiverSwim()))
     snapshot[field].flat[0] = value
     with pytest.raises(bk.ModelError, match=f"damaged.*{field}"):
-        registry.restore(snapshot, RiverSwim())
+        agents.restore(snapshot, RiverSwim())
 
 
 def test_a_horizon_and_a_discount_are_ignored():
@@ -453,4 +498,4 @@ def test_a_strategy_is_told_what_cannot_be_saved():
     agent = bk.learner("q-learning", RiverSwim())
     agent.algorithm.run.table = {(0, 1): 2}
     with pytest.raises(bk.ModelError, match=r"dict in run\.table"):
-        agent.snapshot()
+        agents.snapshot(agent)
