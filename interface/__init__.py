@@ -31,6 +31,7 @@ from beliefkit.framework.simulation import simulate as simulate
 from beliefkit.framework.tabular import TabularMDP as TabularMDP
 from beliefkit.framework.tabular import TabularPOMDP as TabularPOMDP
 from beliefkit.learners.adaptive.learner import BayesAdaptive as BayesAdaptive
+from beliefkit.learners.agents import learner as learner
 from beliefkit.learners.continuing.imed import IMEDRL as IMEDRL
 from beliefkit.learners.continuing.q_learning import OptimisticQ as OptimisticQ
 from beliefkit.learners.continuing.strategy import ContinuingStrategy as ContinuingStrategy
@@ -46,7 +47,6 @@ from beliefkit.learners.episodic.view import View as View
 from beliefkit.learners.experiment import experiment as experiment
 from beliefkit.learners.floor.regret_floor import regret_floor as regret_floor
 from beliefkit.learners.learner import Learner as Learner
-from beliefkit.learners.registry import learner as learner
 from beliefkit.learners.registry import register as register
 from beliefkit.learners.result import Result as Result
 from beliefkit.pictures.dot import to_dot as to_dot

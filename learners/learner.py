@@ -9,7 +9,6 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from beliefkit.framework.arrays import Floats, Indices
-from beliefkit.framework.errors import ModelError
 from beliefkit.learners.task import Task, Unit
 
 ENVIRONMENT, CHOICES = 0, 1  # random streams; a learner may number more of its own
@@ -25,8 +24,8 @@ class Batch:
 
     def generator(self, stream: int, run: int | None = None) -> np.random.Generator:
         """Random numbers for one run, or without `run`, for the batch as a whole."""
-        place = run or 0
-        key = (int(self.truth[place]), int(self.replication[place]), stream, int(run is None))
+        first, is_whole_batch = run or 0, run is None
+        key = (int(self.truth[first]), int(self.replication[first]), stream, int(is_whole_batch))
         return np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=key))
 
 
@@ -74,20 +73,6 @@ class Agent(ABC):
     @abstractmethod
     def resume(self, progress: Mapping[str, Any]) -> None:
         """Take over a `progress()`. It comes from a file: check it, as with `saved_array`."""
-
-    def snapshot(self) -> dict[str, Any]:
-        """JSON values and arrays, from which `restore` rebuilds this agent exactly."""
-        from beliefkit.learners.registry import registered_name
-
-        name = registered_name(self.learner)
-        if name is None:
-            raise ModelError(
-                f"{type(self.learner).__name__} has no name to be saved under: "
-                f'decorate it with @bk.register("a-name")'
-            )
-        settings = self.learner.model_dump(mode="json")
-        identity = {"name": name, "settings": settings, "length": self.task.length}
-        return {**self.progress(), **identity}
 
 
 def saved_array(saved: Any, like: Any) -> Any:

@@ -8,6 +8,9 @@ from beliefkit.framework.arrays import Floats
 from beliefkit.framework.kernels import kernel
 
 _NEGLIGIBLE = -40.0  # exp of this, added to 1, is lost in rounding
+_MANTISSA_BITS = 52
+_ROOT_HALF_BITS = int(np.sqrt(0.5).view(np.int64))
+_SERIES = tuple(2 / power for power in range(21, 0, -2))  # enough terms for double precision
 
 
 def logarithm(probabilities: Floats) -> Floats:
@@ -58,8 +61,23 @@ def entropy(probabilities: Floats) -> Floats:
 
 
 def x_log_x(values: Floats) -> Floats:
-    """x·ln(x), and 0 at 0."""
-    logs = np.maximum(values, 1e-300)
-    np.log(logs, out=logs)
-    logs *= values
-    return logs
+    """x·ln(x) for x ≥ 0, and 0 at 0."""
+    result = np.array(values, np.float64, order="C")
+    _x_log_x(result.reshape(-1))
+    return result
+
+
+@kernel(_nrt=False, fastmath={"contract"})
+def _x_log_x(values: Floats) -> None:
+    """In place. These logarithms are most of the work of IDPS, and unlike libm's they vectorise.
+
+    With x = 2^e·m, √½ ≤ m < √2 and s = (m − 1) / (m + 1): ln(x) = e·ln(2) + 2·(s + s³/3 + …).
+    """
+    for i in range(len(values)):
+        bits = np.float64(values[i]).view(np.int64)
+        exponent = (bits - _ROOT_HALF_BITS) >> _MANTISSA_BITS
+        mantissa = np.int64(bits - (exponent << _MANTISSA_BITS)).view(np.float64)
+        s, series = (mantissa - 1) / (mantissa + 1), np.float64(0)
+        for coefficient in _SERIES:
+            series = series * (s * s) + coefficient
+        values[i] *= np.int32(exponent) * math.log(2.0) + s * series

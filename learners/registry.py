@@ -2,17 +2,16 @@
 
 import inspect
 import pkgutil
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection
 from functools import cache
 from importlib import import_module
 from itertools import product
 from typing import Any, TypeVar
 
-from beliefkit.framework.criterion import valid_count
 from beliefkit.framework.errors import ModelError
 from beliefkit.framework.family import Family
 from beliefkit.framework.tabular import Model
-from beliefkit.learners.learner import Agent, Learner
+from beliefkit.learners.learner import Learner
 from beliefkit.learners.task import Task
 
 Kind = TypeVar("Kind", bound=type[Learner])
@@ -83,42 +82,16 @@ def name_of(learner: Learner) -> str:
     return registered_name(learner) or type(learner).__name__
 
 
-def learner(
-    name: str | Learner,
-    family: Family | Model,
-    *,
-    episodes: int | None = None,
-    steps: int | None = None,
-    seed: int = 0,
-) -> Agent:
-    """An agent that learns in the field. Give `episodes` or `steps` if you know how many remain."""
-    chosen = lookup(name)
-    task = task_for([chosen], family, episodes, steps)
-    return chosen.agent(task, valid_count(seed, "seed", least=0))
-
-
 def task_for(
     learners: Collection[Learner], family: Family | Model, episodes: int | None, steps: int | None
 ) -> Task:
+    """The task for these learners, which must all count in the unit that is given."""
     lengths = {"episodes": episodes, "steps": steps}
     for chosen, (unit, length) in product(learners, lengths.items()):
         if length is not None and unit != chosen.unit:
             raise ModelError(f"{name_of(chosen)} takes {chosen.unit}=, not {unit}=")
     (shared,) = {chosen.unit for chosen in learners}
     return Task.of(family, shared, lengths[shared])
-
-
-def restore(snapshot: Mapping[str, Any], family: Family | Model) -> Agent:
-    """The agent that `snapshot()` was called on. The caller vouches that the family is the same."""
-    try:
-        chosen = learner_class(snapshot["name"]).model_validate(snapshot["settings"])
-        agent = chosen.agent(Task.of(family, chosen.unit, snapshot["length"]), 0)
-        agent.resume(snapshot)
-    except ModelError:
-        raise
-    except (LookupError, TypeError, ValueError, OverflowError) as error:
-        raise ModelError(f"the saved learner is damaged: {error!r}") from error
-    return agent
 
 
 def _address(kind: type) -> str:

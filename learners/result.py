@@ -11,6 +11,7 @@ from beliefkit.framework.arrays import Floats
 from beliefkit.framework.errors import ModelError
 from beliefkit.framework.labels import Space
 from beliefkit.framework.report import Report
+from beliefkit.learners.floor.regret_floor import regret_floor
 from beliefkit.learners.learner import Learner
 from beliefkit.learners.task import Task
 
@@ -79,11 +80,10 @@ class Result:
         replications = differences.shape[1]
         if replications < 2:
             raise ModelError("a test needs at least 2 replications")
-        freedoms = [replications - 1.0] * len(differences) + [self._pooled_freedom(differences)]
         rows = []
-        for (name, mean, error), freedom in zip(
-            self._estimates(differences), freedoms, strict=False
-        ):
+        for row, (name, mean, error) in enumerate(self._estimates(differences)):
+            is_overall = row == len(differences)
+            freedom = self._pooled_freedom(differences) if is_overall else replications - 1
             p_value = float(stdtr(freedom, mean / error) if error > 0 else mean >= 0)
             rows.append((name, mean, error, p_value, p_value < SIGNIFICANCE))
         return Report(("candidate", "difference", "standard_error", "p_value", "significant"), rows)
@@ -116,8 +116,10 @@ class Result:
         """From [true candidate, replication]: a mean and its error for each, then for all."""
         means, errors = final.mean(axis=1), _standard_error(final, axis=1)
         estimates = list(zip(self.candidates, means.tolist(), errors.tolist(), strict=True))
+        if len(estimates) == 1:
+            return estimates
         mean, error = self._overall(means, errors)
-        return estimates + [(OVERALL, float(mean), float(error))] * (len(estimates) > 1)
+        return [*estimates, (OVERALL, float(mean), float(error))]
 
     def _pooled_freedom(self, final: Floats) -> float:
         """The Welch–Satterthwaite degrees of freedom of the overall mean."""
@@ -127,8 +129,6 @@ class Result:
 
     @cached_property
     def _floor(self) -> float:
-        from beliefkit.learners.floor.regret_floor import regret_floor
-
         if self.task.unit != "episodes":
             raise ModelError("the regret floor is for learning over episodes")
         return regret_floor(self.task.family, len(self.times))

@@ -1,4 +1,4 @@
-"""What a learner is up against: the models that may be true, and for how long."""
+"""A learning problem: the models that may be true, and how long the learner acts."""
 
 import copy
 from collections.abc import Callable
@@ -35,7 +35,7 @@ class Task:
         if unit == "steps":
             if (length or 0) > MOST_STEPS:
                 raise ModelError(f"{length:,} steps are too many: the limit is {MOST_STEPS:,}")
-            return cls(unit, length, _endless(source))
+            return cls(unit, length, _without_horizon(source))
         if not isinstance(source, Family):
             raise ModelError(f"learning over episodes needs a Family of models, not {source!r}")
         if source.horizon is None:
@@ -80,8 +80,8 @@ class Task:
         return cast(Built, self._built[build])
 
 
-def _endless(source: Family | Model) -> Family | Tabular:
-    """With tables that no horizon has cut short."""
+def _without_horizon(source: Family | Model) -> Family | Tabular:
+    """The source of a continuing task, with tables that no horizon has cut short."""
     if not isinstance(source, Family):
         own_criterion(source)
         return compiled_for(source, Criterion(average=True))

@@ -7,8 +7,8 @@ import numpy as np
 
 from beliefkit.framework.family import Family
 from beliefkit.framework.tabular import Model
+from beliefkit.learners.agents import restore, snapshot
 from beliefkit.learners.learner import Agent
-from beliefkit.learners.registry import restore
 from beliefkit.learners.task import Task, Unit
 from beliefkit.saving.archive import expecting_damage
 from beliefkit.saving.fingerprint import fingerprint, recognise, require_same
@@ -21,7 +21,7 @@ def agent_document(agent: Agent) -> dict[str, Any]:
         "model": fingerprint(task.models),
         "unit": task.unit,
         "setting": _setting(task),
-        "learner": agent.snapshot(),
+        "learner": snapshot(agent),
     }
 
 
@@ -33,7 +33,7 @@ def restore_agent(document: Any, source: Model | Family) -> Agent:
         orders = recognise(document["model"], task.models, task.names)
         for name, now in _setting(task).items():
             require_same(name, document["setting"][name], now)
-        snapshot = dict(document["learner"])
+        saved = dict(document["learner"])
     source = task.source
     # What is learnt over episodes is held by candidate, but what is learnt over steps, by state.
     if task.unit == "steps" and any((np.diff(order) < 0).any() for order in orders.values()):
@@ -42,7 +42,7 @@ def restore_agent(document: Any, source: Model | Family) -> Agent:
             source.models = tuple(in_saved_order(model, orders) for model in task.models)
         else:
             source = in_saved_order(source, orders)
-    return restore(snapshot, source)
+    return restore(saved, source)
 
 
 def _setting(task: Task) -> dict[str, Any]:

@@ -55,6 +55,11 @@ class AdaptiveAgent(StrategyAgent):
         self._has_planned = False
         self._lookahead: Lookahead | None = None
 
+    @property
+    def _planned_episode(self) -> int:
+        """Once the episodes are spent, each further one is played as the last."""
+        return min(self.episode, (self.task.length or 1) - 1)
+
     def update(self, episode: Episode) -> None:
         super().update(episode)
         if self.episode == 0:
@@ -66,11 +71,12 @@ class AdaptiveAgent(StrategyAgent):
             self._has_planned = True
         if self._lookahead is None:
             return self._policy_by(IDPS())
-        episode = min(self.episode, self._lookahead.episodes - 1)
-        return AdaptivePolicy(self.task, self._lookahead, episode, self.posterior)
+        return AdaptivePolicy(self.task, self._lookahead, self._planned_episode, self.posterior)
 
     def progress(self) -> dict[str, Any]:
-        planning = pack(self.task, self._lookahead, self.episode) if self._has_planned else None
+        planning = (
+            pack(self.task, self._lookahead, self._planned_episode) if self._has_planned else None
+        )
         return {**super().progress(), "prior": self._prior.copy(), "planning": planning}
 
     def resume(self, progress: Mapping[str, Any]) -> None:
@@ -81,4 +87,4 @@ class AdaptiveAgent(StrategyAgent):
         planning = progress.get("planning")
         self._prior, self._has_planned = prior, is_made_for(planning, self.task)
         if self._has_planned:
-            self._lookahead = unpack(planning, self.task, self.episode)
+            self._lookahead = unpack(planning, self.task, self._planned_episode)

@@ -49,7 +49,7 @@ class Runs:
         self.beliefs = initial_beliefs(problem.joint, np.maximum(posterior, LEAST_WEIGHT))
         stake = regret_at_stake(problem, posterior)
         self._unit_price = stake / np.maximum(entropy(posterior), LEAST_WEIGHT)
-        self._plan = plan if plan is not None and episode < len(plan.later) else None
+        self._plan = plan if plan is not None and episode in plan.later else None
         if self._plan is not None:
             matters = stake * (lookahead.episodes - episode) > SETTLED * self._plan.regret
             self._needs_plan = matters | (posterior.max(axis=1) < 1 - SETTLED)

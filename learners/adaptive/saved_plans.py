@@ -20,7 +20,7 @@ def pack(task: Task, lookahead: Lookahead | None, episode: int) -> dict[str, Any
         saved["patience"] = lookahead.patience
     if lookahead is not None and (plan := lookahead.plan) is not None:
         saved["regret"] = plan.regret
-        saved["vectors"] = plan.later[min(episode, lookahead.episodes - 1) :]
+        saved["vectors"] = [layers for n, layers in plan.later.items() if n >= episode]
     return saved
 
 
@@ -34,9 +34,8 @@ def unpack(saved: Any, task: Task, episode: int) -> Lookahead | None:
         return None
     problem, episodes, plan = task.shared(bamdp), task.length or 1, None
     if saved.get("vectors"):
-        spent: list[list[AlphaVectors]] = [[]] * min(episode, episodes - 1)
         later = [_checked_vectors(layers, problem) for layers in saved["vectors"]]
-        plan = Plan(spent + later, float(saved["regret"]))
+        plan = Plan(dict(enumerate(later, start=episode)), float(saved["regret"]))
     patience = valid_count(saved["patience"], "the saved patience", least=0)
     return Lookahead(problem, episodes, patience, plan)
 

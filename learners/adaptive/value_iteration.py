@@ -38,7 +38,7 @@ class _Scratch(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Plan:
-    later: list[list[AlphaVectors]]  # [episode][stage]: the cost to go after that stage
+    later: dict[int, list[AlphaVectors]]  # episode -> [stage]: the cost to go after that stage
     regret: float  # from the prior, at most
 
     def best_pairs(
@@ -78,7 +78,10 @@ def value_iteration(problem: BAMDP, points: Sequence[Sequence[Floats]], episodes
         vectors = vectors._replace(columns=costs.repeat(joint.hidden_states, axis=0))
         repeats = 1
     regrets = costs - episodes * problem.least_cost[:, None]
-    return Plan(later[::-1], float((problem.prior[:, None] * regrets).sum(axis=0).min()))
+    return Plan(
+        dict(enumerate(reversed(later))),
+        float((problem.prior[:, None] * regrets).sum(axis=0).min()),
+    )
 
 
 def _backup(joint: JointModel, stage: Stage, later: AlphaVectors, beliefs: Floats) -> AlphaVectors:

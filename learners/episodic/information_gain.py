@@ -36,7 +36,7 @@ LIKELIHOOD_LIMIT = 250_000_000  # it may grow so far, to keep one history from e
 
 BLOCK_HISTORIES, BLOCK_MACHINES = 256, 16  # a block stays in the processor's cache
 ROUNDING = 1e-13
-_LEAST_BELIEF = 1e-100  # keeps logarithms finite, and slow denormal numbers out
+_LEAST_BELIEF = 1e-100  # keeps slow denormal numbers out
 
 
 class _Block(NamedTuple):
@@ -59,9 +59,7 @@ class InformationTable:
         beliefs = np.maximum(posterior.take(uncertain, axis=0).T, _LEAST_BELIEF, order="C")
         gained = self.linear @ beliefs  # [machine, uncertain run]
         for likelihood, machines, weight in self.blocks:
-            chance = likelihood @ beliefs
-            chance *= np.log(chance)
-            gained[machines] -= weight @ chance
+            gained[machines] -= weight @ x_log_x(likelihood @ beliefs)
         gained = np.minimum(np.where(gained > ROUNDING, gained, 0.0), most[uncertain])
         gain = np.zeros(posterior.shape)
         gain[uncertain] = gained[self.machine].T

@@ -60,11 +60,15 @@ def policy_table(task: Task) -> PolicyTable:
 
 def _state_machine(policy: StatePolicy, joint: JointModel) -> tuple[Indices, Indices]:
     """Situations and successors, each [node, signal]. The node is the stage."""
+    model, horizon = policy.model, len(joint.first_situation)
     states = np.arange(joint.signals, dtype=np.int32)
-    situation, successor = np.zeros((2, len(joint.first_situation) + 1, len(states)), np.int32)
-    for stage, first in enumerate(joint.first_situation):
-        situation[stage] = first + policy.model.table(stage).pairs(states, policy.choice[stage])
-        successor[stage] = stage + 1
+    if model.staged:
+        pairs = np.array([model.table(n).pairs(states, policy.choice[n]) for n in range(horizon)])
+    else:
+        pairs = model.table().pairs(states, policy.choice)
+    situation, successor = np.zeros((2, horizon + 1, len(states)), np.int32)
+    situation[:-1] = joint.first_situation[:, None] + pairs
+    successor[:-1] = np.arange(1, horizon + 1)[:, None]
     return situation, successor
 
 

@@ -11,7 +11,7 @@ import pytest
 from scipy import stats
 
 import beliefkit as bk
-from beliefkit.learners import registry
+from beliefkit.learners import agents, registry
 from beliefkit.models import STUDIES
 
 FAMILY = STUDIES["repair-bernoulli"].family
@@ -105,8 +105,8 @@ def test_a_registered_strategy_is_found_by_name():
     bk.register("mine")(EpsilonGreedy)
     learners = ["mine", EpsilonGreedy(epsilon=0.5)]
     assert bk.experiment(FAMILY, learners, episodes=1).learners == ("mine", "mine(epsilon=0.5)")
-    saved = bk.learner(learners[1], FAMILY).snapshot()
-    assert registry.restore(saved, FAMILY).learner == learners[1]
+    saved = agents.snapshot(bk.learner(learners[1], FAMILY))
+    assert agents.restore(saved, FAMILY).learner == learners[1]
     with pytest.raises(bk.ModelError, match="'ps' is taken"):
         bk.register("ps")(EpsilonGreedy)
 

@@ -11,11 +11,12 @@ import numpy as np
 from beliefkit.framework.episode import Episode
 from beliefkit.framework.errors import ModelError
 from beliefkit.framework.family import Family
+from beliefkit.learners.agents import learner
 from beliefkit.learners.episodic.regret_bound import regret_bound
 from beliefkit.learners.episodic.strategy import Strategy
 from beliefkit.learners.experiment import experiment
 from beliefkit.learners.learner import Learner
-from beliefkit.learners.registry import learner, lookup
+from beliefkit.learners.registry import lookup
 from beliefkit.testing.cases.draws import SCALES, happens
 from beliefkit.testing.cases.family import FamilyCase, candidate_generators, draw_family
 from beliefkit.testing.cases.generator import Kind, ModelGenerator

@@ -1,5 +1,6 @@
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
+from decimal import Decimal
 from itertools import product
 
 import numpy as np
@@ -10,8 +11,10 @@ from references import reference
 import beliefkit as bk
 from beliefkit import testing
 from beliefkit.learners.adaptive import candidate_values, planning, racing
+from beliefkit.learners.adaptive import learner as adaptive
 from beliefkit.learners.adaptive.bamdp import bamdp
 from beliefkit.learners.adaptive.lookahead import Lookahead, simulate
+from beliefkit.learners.agents import restore, snapshot
 from beliefkit.learners.floor import regret_floor, relaxation
 from beliefkit.learners.learner import Batch
 from beliefkit.learners.task import Task
@@ -295,6 +298,54 @@ def test_a_run_learns_after_every_step_and_a_saved_agent_goes_on_alike(tmp_path)
         assert all(runs[0].act(state) == runs[1].act(state) for state in states)
 
 
+@pytest.mark.parametrize("kind", ["mdp", "pomdp"])
+def test_a_loaded_agent_keeps_its_plan(kind, tmp_path, monkeypatch):
+    family, path = random_family(kind), tmp_path / "agent.bk"
+    agent = bk.learner(QUICK, family, episodes=3)
+    agent.choose()
+    monkeypatch.delattr(adaptive, "best_lookahead")
+    bk.save(agent, path)
+    assert len(snapshot(agent)["planning"]["vectors"]) == 3
+    for _ in range(5):
+        loaded = bk.load(path, family)
+        histories = testing.histories(family.models[0], agent.choose())
+        assert testing.histories(family.models[0], loaded.choose()) == histories
+        for each in (agent, loaded):
+            each.update(bk.Episode(**next(iter(histories))._asdict()))
+        bk.save(loaded, path)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda first, columns: (first, columns[:, 1:]),
+        lambda first, columns: (first, columns * np.nan),
+        lambda first, columns: (first[1:], columns),
+        lambda first, columns: (0 * first, columns[:, :0]),
+    ],
+)
+def test_a_damaged_plan_is_refused(damage):
+    agent = bk.learner(QUICK, detour(2), episodes=5)
+    agent.choose()
+    saved = snapshot(agent)
+    layers = saved["planning"]["vectors"][0]
+    layers[0] = damage(*layers[0])
+    with pytest.raises(bk.ModelError, match="damaged"):
+        restore(saved, detour(2))
+
+
+def test_an_agent_that_plays_idps_does_so_as_the_idps_agent_does(monkeypatch):
+    """Its POMDP policy outlives its candidate, which never shows observation 1."""
+    monkeypatch.setattr(adaptive, "best_lookahead", lambda *_: None)
+    models = [
+        bk.TabularPOMDP(np.ones((2, 1, 1)), [paid], emission=[[paid]] * 2, horizon=2)
+        for paid in np.eye(2)
+    ]
+    agent = bk.learner(QUICK, bk.Family(models, prior=[0.9, 0.1]), episodes=2)
+    run = restore(snapshot(agent), agent.task.family).choose().start()
+    assert [run.act(), run.act(1, taken=1)] == [0, 1]
+
+
 def signposted(prior):
     """Door k pays candidate k, and only door 0 shows if it paid. Three steps away is a sign."""
     models = []
@@ -326,7 +377,7 @@ def test_a_run_uses_a_reward_at_once_only_in_an_mdp():
             bk.learner(QUICK, bk.Family(models, observe_rewards=True), episodes=2).choose().start()
         )
         run.act() if hidden else run.act(0)
-        run.act(0, taken=0, reward=0.0)
+        run.act(0, taken=0, reward=Decimal(0))
         assert run.posterior == pytest.approx(expected)
 
 

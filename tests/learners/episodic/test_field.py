@@ -9,7 +9,7 @@ import pytest
 from scipy.stats import binom
 
 import beliefkit as bk
-from beliefkit.learners.registry import restore
+from beliefkit.learners.agents import restore, snapshot
 from beliefkit.models import STUDIES
 
 
@@ -30,7 +30,7 @@ def tosses(seen, rewards=None):
 
 
 def plain(agent):
-    return json.dumps(agent.snapshot(), default=np.ndarray.tolist)
+    return json.dumps(snapshot(agent), default=np.ndarray.tolist)
 
 
 class Fixed(bk.Strategy):
@@ -192,9 +192,9 @@ def test_a_restored_agent_goes_on_alike(name):
     agent, twin = (bk.learner(name, family, episodes=30, seed=2**70) for _ in range(2))
     bets = []
     for episode in range(30):
-        twin = restore(twin.snapshot(), family)
+        twin = restore(snapshot(twin), family)
         twin.choose()
-        twin = restore(twin.snapshot(), family)
+        twin = restore(snapshot(twin), family)
         bets.append(agent.choose().start().act("H"))
         assert twin.choose().start().act("H") == bets[-1]
         for each in (agent, twin):
@@ -209,7 +209,7 @@ def test_a_restored_agent_goes_on_alike(name):
 )
 def test_a_damaged_snapshot_is_refused(damage):
     with pytest.raises(bk.ModelError):
-        restore(bk.learner("ps", coins(0.2, 0.8)).snapshot() | damage, coins(0.2, 0.8))
+        restore(snapshot(bk.learner("ps", coins(0.2, 0.8))) | damage, coins(0.2, 0.8))
 
 
 def test_long_histories_merge_into_counts():

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.special import xlogy
 
 import beliefkit as bk
 from beliefkit import testing
@@ -12,7 +13,7 @@ from beliefkit.learners.episodic.information_gain import information_table
 from beliefkit.learners.episodic.optimal_policies import optimal_policies
 from beliefkit.learners.episodic.policy_table import policy_table
 from beliefkit.learners.episodic.reported_episodes import log_likelihood
-from beliefkit.learners.posterior import bayes_update
+from beliefkit.learners.posterior import bayes_update, x_log_x
 from beliefkit.learners.registry import lookup
 from beliefkit.learners.task import Task
 from beliefkit.models import STUDIES
@@ -148,3 +149,8 @@ def test_sampled_gain_is_near_the_exact_one(name):
     assert not sampled.is_exact
     beliefs = np.random.default_rng(0).dirichlet(np.ones(6), 20)
     np.testing.assert_allclose(sampled.gain(beliefs), exact.gain(beliefs), rtol=0.05)
+
+
+def test_x_log_x_has_full_precision():
+    values = np.concatenate([[0], np.geomspace(1e-300, 2, 2000), 1 - np.geomspace(1e-16, 0.5, 500)])
+    np.testing.assert_allclose(x_log_x(values), xlogy(values, values), rtol=1e-15)

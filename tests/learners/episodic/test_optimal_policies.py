@@ -1,9 +1,10 @@
-"""POMDP candidates with long horizons."""
+"""The policies of POMDP candidates."""
 
 import numpy as np
 import pytest
 
 import beliefkit as bk
+from beliefkit import testing
 from beliefkit.framework.errors import ApproximationWarning
 from beliefkit.learners.episodic import optimal_policies
 from beliefkit.models import Tiger
@@ -36,3 +37,33 @@ def test_approximate_policies_are_flagged_and_do_not_depend_on_the_clock(monkeyp
         assert (bk.View.of(family, family.prior).values == values).all()
     with pytest.warns(ApproximationWarning):
         assert bk.regret_bound(family, 10, "ps") is None
+
+
+def tiger_with_silence(silence):
+    """The tiger is likelier on the left, and may make no sound, which tells nothing."""
+    heard = np.array([[0.85, 0.15, 0], [0.15, 0.85, 0]]) * (1 - silence) + [0, 0, silence]
+    return bk.TabularPOMDP(
+        [np.eye(2), *np.full((2, 2, 2), 0.5)],
+        [[-1, -100, 10], [-1, 10, -100]],
+        emission=[heard, *np.tile([0.6, 0.4, 0], (2, 2, 1))],
+        start=[0.6, 0.4],
+        horizon=3,
+    )
+
+
+@pytest.mark.parametrize("most_searched", [2, 1000], ids=["point-based", "search"])
+def test_an_impossible_observation_counts_as_the_likeliest(most_searched, monkeypatch):
+    monkeypatch.setattr(optimal_policies, "MOST_SEARCHED", most_searched)
+    family = bk.Family([tiger_with_silence(0), tiger_with_silence(0.5)], prior=[1, 0])
+    agent = bk.learner("ps", family)
+    policy = agent.choose()
+
+    def actions(*observations):
+        run = policy.start()
+        return [run.act(), *map(run.act, observations)]
+
+    assert actions(2, 0) == actions(0, 2) == actions(2, 2) == actions(0, 0) == [0, 0, 2]
+    assert actions(1, 2) == actions(1, 1) == [0, 0, 1]
+    values = [testing.policy_value(model, policy) for model in family.models]
+    assert agent.view.values[0] == pytest.approx(values)
+    assert values[0] == pytest.approx(testing.optimal_value(family.models[0]))

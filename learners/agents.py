@@ -1,0 +1,51 @@
+"""Starting an agent in the field, and rebuilding one from a snapshot."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from beliefkit.framework.criterion import valid_count
+from beliefkit.framework.errors import ModelError
+from beliefkit.framework.family import Family
+from beliefkit.framework.tabular import Model
+from beliefkit.learners.learner import Agent, Learner
+from beliefkit.learners.registry import learner_class, lookup, registered_name, task_for
+from beliefkit.learners.task import Task
+
+
+def learner(
+    name: str | Learner,
+    family: Family | Model,
+    *,
+    episodes: int | None = None,
+    steps: int | None = None,
+    seed: int = 0,
+) -> Agent:
+    """An agent that learns in the field. Give `episodes` or `steps` if you know how many remain."""
+    chosen = lookup(name)
+    task = task_for([chosen], family, episodes, steps)
+    return chosen.agent(task, valid_count(seed, "seed", least=0))
+
+
+def snapshot(agent: Agent) -> dict[str, Any]:
+    """JSON values and arrays, from which `restore` rebuilds the agent exactly."""
+    name = registered_name(agent.learner)
+    if name is None:
+        raise ModelError(
+            f"{type(agent.learner).__name__} has no name to be saved under: "
+            f'decorate it with @bk.register("a-name")'
+        )
+    settings = agent.learner.model_dump(mode="json")
+    return {**agent.progress(), "name": name, "settings": settings, "length": agent.task.length}
+
+
+def restore(saved: Mapping[str, Any], family: Family | Model) -> Agent:
+    """The agent of a snapshot. The caller vouches that the family is the same."""
+    try:
+        chosen = learner_class(saved["name"]).model_validate(saved["settings"])
+        agent = chosen.agent(Task.of(family, chosen.unit, saved["length"]), 0)
+        agent.resume(saved)
+    except ModelError:
+        raise
+    except (LookupError, TypeError, ValueError, OverflowError) as error:
+        raise ModelError(f"the saved learner is damaged: {error!r}") from error
+    return agent
