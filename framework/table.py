@@ -30,10 +30,10 @@ class Table:
     unexplored: Flags | None = None
 
     @classmethod
-    def self_loops(cls, states: Indices, action_count: int) -> Self:
-        """Rows in which every action leaves each of `states` as it is, and pays nothing."""
-        transition = Rows.certain(np.repeat(states, action_count))
-        first_pair, action = all_pairs(len(states), action_count)
+    def certain(cls, columns: Indices, action_count: int) -> Self:
+        """A state for each of `columns`, in which every action leads there and pays nothing."""
+        transition = Rows.certain(columns.repeat(action_count))
+        first_pair, action = all_pairs(len(columns), action_count)
         return cls(first_pair, action, np.zeros(len(action)), transition)
 
     @cached_property

@@ -45,7 +45,7 @@ def complete(
     tables = []
     for stage, (emission, unobserved) in enumerate(emissions):
         step = source.transition_step(stage)
-        table, missing = _transitions(step, states, exploration.parts[stage], optional)
+        table, missing = _fill(step, states.labels, states, exploration.parts[stage], optional)
         # A state is also unexplored if it leads to one whose emission or final reward is missing.
         incomplete = unobserved | unpaid if stage == len(emissions) - 1 else unobserved
         if incomplete.any():
@@ -113,17 +113,6 @@ def _final_rewards(
     return rewards, unpaid
 
 
-def _transitions(
-    step: Step, states: Numbering, required: Part, optional: Flags
-) -> tuple[Table, Flags]:
-    """The table of all states, and [state] whether its rows are placeholders."""
-    parts, missing = _with_optional(step, states.labels, states, required, optional)
-    if missing.any():
-        absent = np.flatnonzero(missing).astype(np.int32)
-        parts.append(Part(absent, Table.self_loops(absent, len(step.actions))))
-    return assemble(parts), missing
-
-
 def _emissions(
     source: Source, labels: list[Any], terminal: Flags, entered: list[Indices]
 ) -> list[tuple[Rows | None, Flags]]:
@@ -134,42 +123,36 @@ def _emissions(
         observations.extend([END])
     steps = [source.observation_step(stage) for stage in range(len(entered))]
     required = [
-        tabulate(step, labels, states[~terminal[states]], observations)
+        tabulate(step, labels, states, observations)
         for step, states in zip(steps, entered, strict=True)
     ]
     observations.is_open = False  # what cannot occur must not add observations
+    pairs = np.arange(len(labels) * len(source.actions), dtype=np.int32)
+    by_action = pairs.reshape(len(labels), -1).T.ravel()  # [action * states + state]: its pair
     emissions: list[tuple[Rows | None, Flags]] = []
     for step, part in zip(steps, required, strict=True):
-        parts, missing = _with_optional(step, labels, observations, part, ~terminal)
-        rows = _by_action(parts, terminal, len(step.actions), observations.positions.get(END, 0))
-        emissions.append((rows, missing & ~terminal))
+        table, missing = _fill(step, labels, observations, part, np.ones(len(labels), bool))
+        emissions.append((table.transition.take(by_action), missing))
     return emissions
 
 
-def _by_action(parts: list[Part], terminal: Flags, action_count: int, end: int) -> Rows:
-    """[action * states + state, observation]
-
-    A terminal state shows `end`, and any other that no part has shows observation 0.
-    """
-    placeholder_row, end_row, first_row = range(3)
-    stack = Rows.stacked([Rows.certain([0, end]), *(part.table.transition for part in parts)])
-    states = np.concatenate([part.states for part in parts])
-    row = np.empty((action_count, len(terminal)), np.int32)  # of the stack
-    row[:] = np.where(terminal, end_row, placeholder_row)
-    row[:, states] = np.arange(first_row, len(stack.first) - 1).reshape(-1, action_count).T
-    return stack.take(row.ravel())
-
-
-def _with_optional(
+def _fill(
     step: Step, labels: list[Any], outcomes: Numbering, required: Part, optional: Flags
-) -> tuple[list[Part], Flags]:
-    """`required` and the optional rows that the model can give; and [state] whether it has none."""
+) -> tuple[Table, Flags]:
+    """The rows of all states, and [state] whether they are placeholders.
+
+    A placeholder leaves the state as it is, or shows the first observation.
+    """
     missing = np.ones(len(labels), bool)
     missing[required.states] = False
-    extra = _where_possible(lambda some: tabulate(step, labels, some, outcomes), optional & missing)
-    for part in extra:
+    parts = _where_possible(lambda some: tabulate(step, labels, some, outcomes), optional & missing)
+    for part in parts:
         missing[part.states] = False
-    return [required, *extra], missing
+    if missing.any():
+        absent = np.flatnonzero(missing).astype(np.int32)
+        columns = np.zeros_like(absent) if step.is_observation else absent
+        parts.append(Part(absent, Table.certain(columns, len(step.actions))))
+    return assemble([required, *parts]), missing
 
 
 def _where_possible(work: Callable[[Indices], Result], wanted: Flags) -> list[Result]:

@@ -75,8 +75,14 @@ class Source:
         )
 
     def observation_step(self, stage: int) -> Step:
-        observe = self._bind("observe", stage)
-        return Step(self.name, self._when(stage), self.actions, observe, is_observation=True)
+        return Step(
+            self.name,
+            self._when(stage),
+            self.actions,
+            self._bind("observe", stage),
+            is_observation=True,
+            terminal=self.methods.get("terminal"),
+        )
 
     def _when(self, stage: int) -> str:
         return f" at stage {stage}" if self.staged else ""

@@ -26,7 +26,7 @@ from beliefkit.framework.declaring.distributions import (
     unhashable_error,
 )
 from beliefkit.framework.errors import ModelError
-from beliefkit.framework.labels import show
+from beliefkit.framework.labels import END, show
 from beliefkit.framework.table import Part, Table, all_pairs, sort_rows
 
 BATCH = 2048  # entries held as Python objects at a time: few enough to stay in the CPU's cache
@@ -105,7 +105,7 @@ class Tabulator:
     def __init__(self, step: Step, states: list[Any], outcomes: Numbering) -> None:
         self.step, self.states, self.outcomes = step, states, outcomes
         self.done = 0  # how many of the states have their rows
-        self.terminal_states: list[int] = []  # positions in `outcomes`
+        self.terminal_states: list[int] = []  # their positions, in a step of transitions
         self._is_mapping = _IsMapping()
         self._allowed = bytearray()  # [state, action], if the step can bar any
         self._first = Buffer("i")  # [pair + 1]
@@ -201,8 +201,9 @@ class Tabulator:
         return Table(first_pair, action, reward, rows, realised_reward=realised)
 
     def _add_terminal(self, state: Any) -> None:
-        """Every action is allowed, leaves the state as it is, and pays nothing."""
-        step, count, position = self.step, len(self.step.actions), self.outcomes.positions[state]
+        """Every action is allowed, leaves the state as it is, shows END, and pays nothing."""
+        step, count = self.step, len(self.step.actions)
+        position = self.outcomes.positions[END if step.is_observation else state]
         self.terminal_states.append(position)
         entries = self._weight.packed_count + len(self._weight.pending)
         self._first.pending += range(entries + 1, entries + count + 1)
