@@ -126,7 +126,7 @@ def worker(threads):
     return pool
 
 
-def main():
+def parse_options():
     parser = argparse.ArgumentParser(description=__doc__.split("\n")[0])
     parser.add_argument("--pomdp-solve", type=Path, required=True)
     parser.add_argument("--corpus", type=Path, default=os.environ.get("BELIEFKIT_CORPUS"))
@@ -136,38 +136,47 @@ def main():
     options = parser.parse_args()
     if options.corpus is None:
         parser.error("give --corpus, or set BELIEFKIT_CORPUS")
-    counts = (1, os.cpu_count())
+    return options
+
+
+def compare(name, horizon, options, one, every):
+    """Print a problem's row. Gives our first call's seconds, and the two ratios or None."""
+    job = (time_ours, name, horizon, options.corpus, options.cpu)
+    first, alone, ours = one.submit(*job).result()
+    _, together, _ = every.submit(*job).result()
+    model, hint = model_of(name, options.corpus), PEERS.get(name, {}).get("fastest")
+    program = options.pomdp_solve.resolve()
+    seconds, setting, theirs = time_peer(program, model, horizon, hint, options.cpu, options.cap)
+    if theirs is None:
+        print(f"| {name} | {horizon} | {len(ours)} | no answer in {seconds:g} s |")
+        return first, None
+    print(
+        f"| {name} | {horizon} | {len(ours)} ({len(theirs)}) | {seconds:.2f} | {setting} "
+        f"| {alone * 1e3:.1f} | {seconds / alone:.0f} "
+        f"| {together * 1e3:.1f} | {seconds / together:.0f} "
+        f"| {difference(model, horizon, ours, theirs)} |",
+        flush=True,
+    )
+    return first, (seconds / alone, seconds / together)
+
+
+def main():
+    options, threads = parse_options(), os.cpu_count()
     print(
         "| Problem | Horizon | Vectors (theirs) | pomdp-solve, s | Setting | 1 thread, ms | Ratio "
-        f"| {counts[1]} threads, ms | Ratio | Relative difference |\n" + "|---" * 10 + "|"
+        f"| {threads} threads, ms | Ratio | Relative difference |\n" + "|---" * 10 + "|"
     )
     groups = {"reference": {name: row["horizon"] for name, row in PEERS.items()}}
     groups["held-out"], first_calls = HELD_OUT, []
-    with worker(counts[0]) as one, worker(counts[1]) as every:
+    with worker(1) as one, worker(threads) as every:
         for group, problems in groups.items():
             ratios = []
             for name, horizon in problems.items():
-                if not any(part in name for part in options.only):
-                    continue
-                job = (time_ours, name, horizon, options.corpus, options.cpu)
-                first, alone, ours = one.submit(*job).result()
-                together = every.submit(*job).result()[1]
-                first_calls.append(first)
-                model, hint = model_of(name, options.corpus), PEERS.get(name, {}).get("fastest")
-                program = options.pomdp_solve.resolve()
-                seconds, setting, theirs = time_peer(
-                    program, model, horizon, hint, options.cpu, options.cap
-                )
-                if theirs is None:
-                    print(f"| {name} | {horizon} | {len(ours)} | no answer in {seconds:g} s |")
-                    continue
-                ratios.append((seconds / alone, seconds / together))
-                print(
-                    f"| {name} | {horizon} | {len(ours)} ({len(theirs)}) | {seconds:.2f} "
-                    f"| {setting} | {alone * 1e3:.1f} | {ratios[-1][0]:.0f} | {together * 1e3:.1f} "
-                    f"| {ratios[-1][1]:.0f} | {difference(model, horizon, ours, theirs)} |",
-                    flush=True,
-                )
+                if any(part in name for part in options.only):
+                    first, ratio = compare(name, horizon, options, one, every)
+                    first_calls.append(first)
+                    if ratio:
+                        ratios.append(ratio)
             if ratios:
                 means = [geometric_mean(column) for column in zip(*ratios, strict=True)]
                 print(f"| **{group}: geometric mean** |||||| {means[0]:.0f} || {means[1]:.0f} ||")

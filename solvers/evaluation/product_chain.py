@@ -60,7 +60,7 @@ def _finite_value(
         count = _push_forward(product, places, mass, rewards, inflow, reached)
         if np.isnan(expected := mass @ rewards[: len(places)]):
             _require_actions(model, places, rewards[: len(places)])
-        total += discount**stage * expected
+        total += discount**stage * float(expected)
         places = reached[:count].copy()
         mass, inflow[places] = inflow[places], 0.0
     return float(

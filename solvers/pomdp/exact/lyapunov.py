@@ -34,7 +34,7 @@ def find_lyapunov(problem: Problem, clock: Clock) -> Lyapunov | None:
     states, table = len(problem.model.states), problem.model.table()
     moves, reward = table.transition.matrix(states), table.reward.reshape(states, -1)
     graph = state_graph(table, np.ones(len(table.reward), bool))
-    live = reaching(graph, reward.any(axis=1))
+    live = reaching(graph, np.count_nonzero(reward, axis=1) > 0)
     for bonus in problem.typical_reward * np.array(BONUSES):
         values, fall = np.zeros(states), np.full(states, np.nan)
         for _ in range(MOST_SWEEPS):

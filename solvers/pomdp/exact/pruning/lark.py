@@ -58,27 +58,43 @@ def lark_filter(
         if kept == end:
             break
         verdict, margin = maximise_margin(lp, end - 1, kept, tolerance)
+    count = _drop_redundant(lp, members, kept, witnesses, debts, tolerance, alarm) - first
+    loss = 0.0
+    for i in range(count):
+        loss = max(loss, debts[members[i]])
+    return count, loss
 
-    # A vector that was needed when it was found may be covered by those found later.
-    for column in range(kept - 1, first - 1, -1):
-        last = kept - 1
+
+@inlined
+def _drop_redundant(
+    lp: MarginLP,
+    members: Indices,
+    end: int,
+    witnesses: Floats,
+    debts: Floats,
+    tolerance: float,
+    alarm: Alarm,
+) -> int:
+    """Drop kept vectors that those found after them cover. Gives the new end of the kept ones."""
+    first = lp.used.walls
+    for column in range(end - 1, first - 1, -1):
+        last = end - 1
         if last == first or has_rung(alarm):
             break
         _swap(lp, members, column, last)
         member = members[last - first]
         witness, debt = witnesses[member], debts[member]
         _set_belief(lp, witness)
-        if highest_column(lp, last, kept)[1] - highest_column(lp, first, last)[1] <= tolerance / 2:
-            verdict, margin = maximise_margin(lp, last, last, max(tolerance - debt, tolerance / 64))
-            if verdict == WITNESS:
-                _get_belief(lp, witness)
-            elif debt + margin <= tolerance:
-                kept = last
-                _charge(lp, members, debts, debt + max(margin, 0.0))
-    loss = 0.0
-    for i in range(kept - first):
-        loss = max(loss, debts[members[i]])
-    return kept - first, loss
+        lead = highest_column(lp, last, end)[1] - highest_column(lp, first, last)[1]
+        if lead > tolerance / 2:
+            continue
+        verdict, margin = maximise_margin(lp, last, last, max(tolerance - debt, tolerance / 64))
+        if verdict == WITNESS:
+            _get_belief(lp, witness)
+        elif debt + margin <= tolerance:
+            end = last
+            _charge(lp, members, debts, debt + max(margin, 0.0))
+    return end
 
 
 @small_inner_kernel
@@ -189,4 +205,5 @@ def _set_belief(lp: MarginLP, belief: Floats) -> None:
         if weight > 0:
             basic[row], tableau[row, VALUE] = state, weight
             row += 1
-    used.rows, used.posed = row if row > 1 else 2, NOT_POSED
+    used.rows = row if row > 1 else 2
+    used.posed = NOT_POSED
