@@ -32,19 +32,17 @@ PROBES = {
 SHAPES = ("near", "far", "rewards", "hidden", "hidden rewards", "corridors")
 
 
-class Timed(bk.BayesAdaptive):
-    def player(self, task):
-        began = time.process_time()
-        player = super().player(task)
-        PLANNING.append(time.process_time() - began)
-        return player
-
-
-PLANNING = []
-
-
 def measure(family, episodes, replications):
     """Both learners' regrets, their paired difference, and the time to plan."""
+    planning = []
+
+    class Timed(bk.BayesAdaptive):
+        def player(self, task):
+            began = time.process_time()
+            player = super().player(task)
+            planning.append(time.process_time() - began)
+            return player
+
     learners = {ADAPTIVE: Timed(), "idps": "idps"}
     result = bk.experiment(family, learners, episodes=episodes, replications=replications)
     final = result.regret[..., -1]
@@ -55,7 +53,7 @@ def measure(family, episodes, replications):
         )
         for runs in (*final, final[0] - final[1])
     ]
-    return *estimates, PLANNING[-1]
+    return *estimates, planning[0]
 
 
 def shown(estimate, unit=1.0):

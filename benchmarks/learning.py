@@ -172,7 +172,7 @@ def studies(options):
             if cells := printed.get(learner):
                 far = np.abs(means - cells["mean"]) > 3 * np.hypot(errors, cells["se"])
                 marks = zip(estimates(cells["mean"], cells["se"]), far, strict=True)
-                columns[f"`{learner}`, printed"] = [text + " ✗" * int(off) for text, off in marks]
+                columns[f"`{learner}`, printed"] = [f"{x} ✗" if off else x for x, off in marks]
         source = f" (Table {printed['table']})" if printed else ""
         print(f"### `{name}`, {study.episodes} episodes{source}\n")
         table(list(columns), zip(*columns.values(), strict=True))

@@ -29,6 +29,13 @@ class Stage(NamedTuple):
     reachable: Flags  # [visible]
 
 
+class Regrets(NamedTuple):
+    """V* − Q* for the pairs that each run can choose from, which are consecutive rows."""
+
+    table: Floats  # [row, candidate]
+    first_row: Indices  # [run]
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class BAMDP:
     """It holds arrays and no labels, so it can be sent to workers."""
@@ -44,12 +51,16 @@ class BAMDP:
     stages: tuple[Stage, ...]
     values: CandidateValues | None  # None in an MDP
 
-    def regrets(self, stage: int, visible: Indices, beliefs: Floats) -> tuple[Floats, Indices]:
-        """V* − Q* as [row, candidate], and the row [run] of the first of each run's pairs."""
+    @property
+    def sees_state(self) -> bool:
+        return self.values is None
+
+    def regrets(self, stage: int, visible: Indices, beliefs: Floats) -> Regrets:
         if self.values is None:
-            return self.stages[stage].cost, self.stages[stage].first_pair.take(visible)
-        regrets = self.values.regrets(self.immediate, stage, beliefs)
-        return regrets, np.arange(0, len(regrets), len(regrets) // len(beliefs), dtype=np.int32)
+            return Regrets(self.stages[stage].cost, self.stages[stage].first_pair.take(visible))
+        table = self.values.regrets(self.immediate, stage, beliefs)
+        actions = len(self.stages[stage].cost)
+        return Regrets(table, np.arange(0, len(table), actions, dtype=np.int32))
 
     def posterior(self, beliefs: Floats) -> Floats:
         """[run, belief] -> [run, candidate]"""
@@ -66,11 +77,10 @@ def bamdp(task: Task) -> BAMDP:
         immediate, immediate_outcome = without_rewards(joint)
     zeros = np.zeros_like(immediate.signal)
     next_visible = zeros if is_pomdp else immediate.signal
-    costs, known_returns = _costs(task)
+    costs, known_returns = _costs_and_returns(task)
 
-    stages = [
-        Stage(starts([1]), START, next_visible, np.zeros((1, joint.belief_size)), np.ones(1, bool))
-    ]
+    free = np.zeros((1, joint.belief_size))
+    stages = [Stage(starts([1]), START, next_visible, free, reachable=np.ones(1, bool))]
     for n, cost in enumerate(costs):
         first_pair = starts([len(first.actions)]) if is_pomdp else first.table(n).first_pair
         stages.append(
@@ -95,20 +105,16 @@ def bamdp(task: Task) -> BAMDP:
     )
 
 
-def _costs(task: Task) -> tuple[list[Floats], Floats]:
-    """By backward induction with the state visible: costs for each stage, returns [candidate]."""
+def _costs_and_returns(task: Task) -> tuple[list[Floats], Floats]:
+    """Each stage's costs, and each candidate's return if the state is known."""
     joint, first = task.shared(joint_model), task.models[0]
     transitions = cache(lambda table: table.transition.matrix(len(first.states)))
     value = np.column_stack([model.final_reward for model in task.models])  # [state, candidate]
     costs = []
     for stage in reversed(range(task.horizon)):
         tables = [model.table(stage) for model in task.models]
-        q = np.column_stack(  # [pair, candidate]
-            [
-                table.reward + first.discount * (transitions(table) @ own)
-                for table, own in zip(tables, value.T, strict=True)
-            ]
-        )
+        future = np.column_stack([transitions(tables[k]) @ value[:, k] for k in range(len(tables))])
+        q = np.column_stack([table.reward for table in tables]) + first.discount * future
         value = np.maximum.reduceat(q, tables[0].first_pair[:-1])
         cost = first.discount**stage * (value[tables[0].state] - q)
         # A POMDP's [state * actions + action, candidate] becomes [action, belief].

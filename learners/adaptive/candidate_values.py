@@ -15,7 +15,7 @@ from beliefkit.framework.kernels import kernel
 from beliefkit.framework.policies.vectors import VectorPolicy
 from beliefkit.framework.tabular import Tabular
 from beliefkit.learners.episodic.distinct_rows import distinct_rows
-from beliefkit.learners.episodic.filtering import advance
+from beliefkit.learners.episodic.filtering import advance, outcomes_of
 from beliefkit.learners.episodic.joint_model import JointModel
 from beliefkit.learners.episodic.optimal_policies import action_matrices, candidate_solutions
 from beliefkit.learners.task import Task
@@ -85,9 +85,7 @@ def _regrets(
         belief, q = beliefs[run], regrets[run]  # Q* at first, times the candidate's weight
         for action in range(len(reward)):
             situation = first_situation + action
-            for outcome in range(
-                joint.first_outcome[situation], joint.first_outcome[situation + 1]
-            ):
+            for outcome in outcomes_of(joint, situation):
                 advance(joint, outcome, belief, after)
                 for k in range(joint.candidates):
                     q[action, k] += _value(later, k, after)

@@ -10,9 +10,9 @@ import numpy as np
 
 from beliefkit.framework.arrays import Floats, Indices
 from beliefkit.framework.kernels import kernel
-from beliefkit.learners.adaptive.bamdp import BAMDP, Stage
+from beliefkit.learners.adaptive.bamdp import BAMDP, Regrets, Stage
 from beliefkit.learners.adaptive.value_iteration import NO_PAIR
-from beliefkit.learners.episodic.filtering import advance
+from beliefkit.learners.episodic.filtering import advance, outcomes_of
 from beliefkit.learners.episodic.joint_model import JointModel
 
 _NEGLIGIBLE = 1e-30
@@ -24,21 +24,34 @@ def regret_at_stake(problem: BAMDP, posterior: Floats) -> Floats:
     return np.asarray(np.einsum("pk,kr->pr", problem.policy_regret, posterior.T.copy()).min(axis=0))
 
 
-@kernel(_nrt=False)
 def choose_by_price(
+    problem: BAMDP,
+    stage: Stage,
+    visible: Indices,
+    beliefs: Floats,
+    regrets: Regrets,
+    price: Floats,
+    pairs: Indices,
+) -> None:
+    """Replace each NO_PAIR in `pairs` by the first with the least regret + price · entropy left."""
+    posterior = problem.posterior(beliefs)
+    losses, after = np.empty(len(stage.cost)), np.empty(beliefs.shape[1])
+    _choose(problem.joint, stage, visible, beliefs, posterior, regrets, price, losses, after, pairs)
+
+
+@kernel(_nrt=False)
+def _choose(
     joint: JointModel,
     stage: Stage,
     visible: Indices,  # [run]
     beliefs: Floats,  # [run, belief]
     posterior: Floats,  # [run, candidate]
-    regrets: Floats,  # [row, candidate]
-    first_row: Indices,  # [run]
+    regrets: Regrets,
     price: Floats,  # [run]
-    losses: Floats,  # [action]: scratch
+    losses: Floats,  # [option], the options being a state's pairs: scratch
     after: Floats,  # [belief]: scratch
     pairs: Indices,  # [run]
 ) -> None:
-    """Replace each NO_PAIR in `pairs` by the first pair with the least regret + price · entropy."""
     for run in range(len(pairs)):
         if pairs[run] != NO_PAIR:
             continue
@@ -47,14 +60,14 @@ def choose_by_price(
         for option in range(count):
             loss = 0.0
             for k in range(joint.candidates):
-                loss += regrets[first_row[run] + option, k] * posterior[run, k]
+                loss += regrets.table[regrets.first_row[run] + option, k] * posterior[run, k]
             losses[option] = loss
             if loss < losses[greedy]:
                 greedy = option
         pairs[run] = begin + greedy
         if price[run] == 0:
             continue
-        # No step gains more than the present entropy, which mostly leaves the greedy one alone.
+        # No step can gain more than the present entropy, so most options need no closer look.
         limit, rivals = losses[greedy] + price[run] * _entropy(posterior[run], 1), 0
         for option in range(count):
             rivals += losses[option] <= limit
@@ -63,9 +76,7 @@ def choose_by_price(
             cost, situation = losses[option], stage.first_situation + begin + option
             if cost > limit or cost >= least:
                 continue
-            for outcome in range(
-                joint.first_outcome[situation], joint.first_outcome[situation + 1]
-            ):
+            for outcome in outcomes_of(joint, situation):
                 advance(joint, outcome, beliefs[run], after)
                 cost += price[run] * _entropy(after, joint.hidden_states)
             if cost < least:

@@ -10,7 +10,7 @@ from beliefkit.framework.arrays import Floats, Indices
 from beliefkit.framework.kernels import kernel
 from beliefkit.learners.adaptive.bamdp import BAMDP
 from beliefkit.learners.adaptive.information_price import choose_by_price, regret_at_stake
-from beliefkit.learners.adaptive.value_iteration import NO_PAIR, Plan
+from beliefkit.learners.adaptive.value_iteration import NO_PAIR, Plan, best_pairs
 from beliefkit.learners.episodic.filtering import advance, initial_beliefs, log_likelihoods
 from beliefkit.learners.episodic.joint_model import JointModel
 from beliefkit.learners.episodic.simulator import Simulator
@@ -59,7 +59,7 @@ class Runs:
         before, self.beliefs = self.beliefs, np.empty(self.beliefs.shape)
         _filter(joint, outcomes, before, self.beliefs)
         self.stage += 1
-        if self.lookahead.problem.values is None:
+        if self.lookahead.problem.sees_state:
             self.visible = joint.signal.take(outcomes)
 
     def decide(self) -> Decision:
@@ -68,26 +68,14 @@ class Runs:
         if self._plan is None:
             pairs = np.full(len(visible), NO_PAIR, np.int32)
         else:
-            when = self.episode, self.stage
-            pairs = self._plan.best_pairs(problem, *when, visible, beliefs, self._needs_plan)
-        regrets, first_row = problem.regrets(self.stage, visible, beliefs)
+            later = self._plan.later[self.episode][self.stage]
+            pairs = best_pairs(problem.immediate, stage, later, visible, beliefs, self._needs_plan)
+        regrets = problem.regrets(self.stage, visible, beliefs)
         episodes_left = lookahead.episodes - self.episode - (self.stage + 1) / len(problem.stages)
         price = self._unit_price * min(lookahead.patience, episodes_left)
-        choose_by_price(
-            problem.joint,
-            stage,
-            visible,
-            beliefs,
-            problem.posterior(beliefs),
-            regrets,
-            first_row,
-            price,
-            np.empty(len(stage.cost)),
-            np.empty(beliefs.shape[1]),
-            pairs,
-        )
-        rows = first_row + pairs - stage.first_pair.take(visible)
-        return Decision(pairs, regrets.take(rows, axis=0))
+        choose_by_price(problem, stage, visible, beliefs, regrets, price, pairs)
+        rows = regrets.first_row + pairs - stage.first_pair.take(visible)
+        return Decision(pairs, regrets.table.take(rows, axis=0))
 
 
 class Trace(NamedTuple):

@@ -18,9 +18,9 @@ from beliefkit.learners.adaptive.value_iteration import value_iteration
 from beliefkit.learners.task import Task
 
 WORK = 1.6e10  # multiplications in one round of backups, at worst
-OUTCOME_OVERHEAD = 4  # multiplications that take as long as the search for the best vector
+OUTCOME_OVERHEAD = 4  # the cost of comparing a vector with the best, in multiplications
 FEWEST_POINTS, MOST_POINTS = 32, 320  # at each stage
-POINTS_PER_CANDIDATE = 24  # more tighten the plan's bound, but hardly change what it does
+POINTS_PER_CANDIDATE = 24  # more would tighten a plan's bound, but hardly change its actions
 MOST_STORED = 20_000_000  # numbers in a plan's vectors
 
 
@@ -30,7 +30,9 @@ def best_lookahead(task: Task, prior: Floats, effort: float) -> Lookahead | None
     if np.count_nonzero(prior) == 1:
         return Lookahead(problem, episodes)
     race = Race.within_budget(problem, episodes, effort)
-    patiences = [0, *(4**power for power in range(math.ceil(math.log2(episodes) / 2) + 1))]
+    patiences = [0, 1]
+    while patiences[-1] < episodes:
+        patiences.append(4 * patiences[-1])
     by_price = [Lookahead(problem, episodes, patience) for patience in patiences]
     priced = by_price[race.winner([race.entrant(each) for each in by_price], share=0.5)]
     planned = _with_plan(priced, effort)
@@ -58,16 +60,17 @@ def _affordable_plan(problem: BAMDP, episodes: int, effort: float) -> tuple[int,
 
     There are as many vectors as points, so work grows with the square of that number.
     """
-    joint, unit_work, layers = problem.immediate, 0.0, 0
+    joint = problem.immediate
+    unit_work, states = 0.0, 0  # in one episode: the work for a point and a vector, and the states
     for stage in (problem.opening, *problem.stages):
         first_outcome = joint.first_outcome[stage.first_situation + stage.first_pair]
         outcomes, entries = np.diff(first_outcome), np.diff(joint.first_entry[first_outcome])
         by_state = np.minimum(entries, outcomes * joint.belief_size) + OUTCOME_OVERHEAD * outcomes
         by_state = by_state[stage.reachable]
         unit_work += (by_state + joint.belief_size).sum() + RUNS_PER_POINT * by_state.mean()
-        layers += len(by_state)
+        states += len(by_state)
     work = effort * WORK / unit_work  # episodes * points²
-    room = effort * MOST_STORED / (layers * joint.belief_size)  # episodes * points
+    room = effort * MOST_STORED / (states * joint.belief_size)  # episodes * points
     longest = min(episodes, max(MOST_STAGES // len(problem.stages), 2))
     covered = int(min(longest, work / FEWEST_POINTS**2, room / FEWEST_POINTS))
     useful = min(POINTS_PER_CANDIDATE * len(problem.prior), MOST_POINTS) * math.sqrt(effort)

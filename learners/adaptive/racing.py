@@ -22,7 +22,7 @@ from beliefkit.learners.task import Task
 
 SEED = 0x5EED0F7B1A15  # no experiment is likely to share it
 WORK = 3e8  # multiplications in simulating one entrant
-STEP_OVERHEAD = 50  # multiplications that take as long as a step with none
+STEP_OVERHEAD = 50  # the fixed cost of a step, in multiplications
 FEWEST_RUNS, MOST_RUNS = 64, 1536
 FEWEST_IN_ROUND = 24
 FEWEST_EPISODES = 4
@@ -80,10 +80,8 @@ class Race:
         analysis = replace(analysis_of(task), prior=self.prior, most_histories=histories)
 
         def regrets(batch: Batch) -> Floats:
-            runs, episodes = (
-                np.arange(len(batch.truth)),
-                play_episodes(IDPS(), analysis, self.played, batch),
-            )
+            runs = np.arange(len(batch.truth))
+            episodes = play_episodes(IDPS(), analysis, self.played, batch)
             return np.array([view.regret[runs, policies] for view, policies, _ in episodes])
 
         return regrets

@@ -13,11 +13,13 @@ import numpy as np
 from beliefkit.framework.arrays import Flags, Floats, Indices, starts
 from beliefkit.framework.kernels import kernel
 from beliefkit.learners.adaptive.bamdp import BAMDP, Stage
-from beliefkit.learners.episodic.filtering import advance
+from beliefkit.learners.episodic.filtering import advance, outcomes_of
 from beliefkit.learners.episodic.joint_model import JointModel
 
 NO_PAIR = -1
 ROUNDING = 1e-12
+
+_inlined = kernel(_nrt=False, no_cpython_wrapper=True, forceinline=True, fastmath={"nnan", "nsz"})
 
 
 class AlphaVectors(NamedTuple):
@@ -31,7 +33,7 @@ class _Scratch(NamedTuple):
     chosen: Indices  # [outcome]: the vector that `_look_ahead` found best after it
 
     @staticmethod
-    def for_stage(joint: JointModel, later: AlphaVectors) -> "_Scratch":
+    def allocate(joint: JointModel, later: AlphaVectors) -> "_Scratch":
         size, vectors = later.columns.shape
         return _Scratch(np.empty(size), np.empty(vectors), np.empty(len(joint.signal), np.int32))
 
@@ -41,20 +43,19 @@ class Plan:
     later: dict[int, list[AlphaVectors]]  # episode -> [stage]: the cost to go after that stage
     regret: float  # from the prior, at most
 
-    def best_pairs(
-        self,
-        problem: BAMDP,
-        episode: int,
-        stage: int,
-        visible: Indices,
-        beliefs: Floats,
-        wanted: Flags,
-    ) -> Indices:
-        """[run]: NO_PAIR for a run that is not `wanted`, or is where the start cannot lead."""
-        joint, later = problem.immediate, self.later[episode][stage]
-        scratch, pairs = _Scratch.for_stage(joint, later), np.full(len(visible), NO_PAIR, np.int32)
-        _best_pairs(joint, problem.stages[stage], later, scratch, visible, beliefs, wanted, pairs)
-        return pairs
+
+def best_pairs(
+    joint: JointModel,
+    stage: Stage,
+    later: AlphaVectors,
+    visible: Indices,
+    beliefs: Floats,
+    wanted: Flags,
+) -> Indices:
+    """[run]: NO_PAIR for a run that is not `wanted`, or is where the start cannot lead."""
+    scratch, pairs = _Scratch.allocate(joint, later), np.full(len(visible), NO_PAIR, np.int32)
+    _best_pairs(joint, stage, later, scratch, visible, beliefs, wanted, pairs)
+    return pairs
 
 
 def value_iteration(problem: BAMDP, points: Sequence[Sequence[Floats]], episodes: int) -> Plan:
@@ -72,22 +73,23 @@ def value_iteration(problem: BAMDP, points: Sequence[Sequence[Floats]], episodes
             if repeats > 1:
                 stage = stage._replace(cost=stage.cost * repeats)
             vectors = _backup(joint, stage, vectors, beliefs)
-        later.append(layers[:-1][::-1])  # the opening needs no decision
+        layers.pop()  # the opening needs no decision
+        later.append(layers[::-1])
         # An episode opens from hidden state 0, whichever state the one before ended in.
         costs = vectors.columns[:: joint.hidden_states]  # [candidate, vector]
         vectors = vectors._replace(columns=costs.repeat(joint.hidden_states, axis=0))
         repeats = 1
-    regrets = costs - episodes * problem.least_cost[:, None]
-    return Plan(
-        dict(enumerate(reversed(later))),
-        float((problem.prior[:, None] * regrets).sum(axis=0).min()),
+    # Summed by hand, since the rounding of BLAS depends on the machine and on its threads.
+    regrets = (problem.prior[:, None] * (costs - episodes * problem.least_cost[:, None])).sum(
+        axis=0
     )
+    return Plan(dict(enumerate(reversed(later))), float(regrets.min()))
 
 
 def _backup(joint: JointModel, stage: Stage, later: AlphaVectors, beliefs: Floats) -> AlphaVectors:
     rows = np.empty((np.count_nonzero(stage.reachable) * len(beliefs), joint.belief_size))
     first = np.zeros(len(stage.first_pair), np.int32)
-    _fill_vectors(joint, stage, later, _Scratch.for_stage(joint, later), beliefs, first, rows)
+    _fill_vectors(joint, stage, later, _Scratch.allocate(joint, later), beliefs, first, rows)
     return AlphaVectors(first, np.ascontiguousarray(rows[: first[-1]].T))
 
 
@@ -115,9 +117,7 @@ def _fill_vectors(
             row, situation = rows[count], stage.first_situation + pair
             for i in range(size):
                 row[i] = stage.cost[pair, i]
-            for outcome in range(
-                joint.first_outcome[situation], joint.first_outcome[situation + 1]
-            ):
+            for outcome in outcomes_of(joint, situation):
                 for entry in range(joint.first_entry[outcome], joint.first_entry[outcome + 1]):
                     future = later.columns[joint.target[entry], scratch.chosen[outcome]]
                     row[joint.source[entry]] += joint.probability[entry] * future
@@ -163,7 +163,7 @@ def _look_ahead(
     for turn in range(greedy, greedy + end - begin):
         pair = turn if turn < end else begin + turn - end
         cost, situation = _dot(stage.cost[pair], belief), stage.first_situation + pair
-        for outcome in range(joint.first_outcome[situation], joint.first_outcome[situation + 1]):
+        for outcome in outcomes_of(joint, situation):
             if cost >= least:
                 break
             advance(joint, outcome, belief, after)
@@ -174,7 +174,7 @@ def _look_ahead(
     return best, least
 
 
-@kernel(_nrt=False, no_cpython_wrapper=True, forceinline=True, fastmath={"nnan", "nsz"})
+@_inlined
 def _best_vector(
     vectors: AlphaVectors, visible: int, belief: Floats, costs: Floats
 ) -> tuple[int, float]:
@@ -196,7 +196,7 @@ def _best_vector(
     return vectors.first[visible] + best, least
 
 
-@kernel(_nrt=False, no_cpython_wrapper=True, forceinline=True)
+@_inlined
 def _cheapest_row(costs: Floats, begin: int, end: int, belief: Floats) -> int:
     cheapest, least = begin, np.inf
     for row in range(begin, end):
@@ -206,7 +206,7 @@ def _cheapest_row(costs: Floats, begin: int, end: int, belief: Floats) -> int:
     return cheapest
 
 
-@kernel(_nrt=False, no_cpython_wrapper=True, forceinline=True)
+@_inlined
 def _dot(one: Floats, other: Floats) -> float:
     total = 0.0
     for i in range(len(one)):

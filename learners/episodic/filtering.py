@@ -27,6 +27,11 @@ def initial_beliefs(joint: JointModel, weights: Floats) -> Floats:
 
 
 @kernel(inline="always")
+def outcomes_of(joint: JointModel, situation: int) -> range:
+    return range(joint.first_outcome[situation], joint.first_outcome[situation + 1])
+
+
+@kernel(inline="always")
 def advance(joint: JointModel, outcome: int, before: Floats, after: Floats) -> None:
     """The belief after an outcome, not normalised: its sum is the outcome's probability."""
     for i in range(len(after)):

@@ -39,7 +39,7 @@ class Relaxation(NamedTuple):
 
 def relaxation(task: Task) -> Relaxation:
     problem = task.shared(bamdp)
-    return _over_states(problem) if problem.values is None else _over_histories(task, problem)
+    return _over_states(problem) if problem.sees_state else _over_histories(task, problem)
 
 
 def _over_states(problem: BAMDP) -> Relaxation:
@@ -109,7 +109,7 @@ def _expand(problem: BAMDP, n: int, histories: _Histories) -> tuple[_Step, _Hist
     """Every possible outcome of stage `n`, all leading to state 0, and the history after each."""
     stage, count = problem.stages[n], len(histories.informed)
     informed, uninformed = (beliefs.reshape(count, -1) for beliefs in histories)
-    regret, _ = problem.regrets(n, np.zeros(count, np.int32), uninformed)
+    regret = problem.regrets(n, np.zeros(count, np.int32), uninformed).table
     actions = len(stage.cost)
     situations = stage.first_situation + np.tile(np.arange(actions, dtype=np.int32), count)
     pair, outcome, after, chance = branch(problem.joint, situations, informed.repeat(actions, 0))
