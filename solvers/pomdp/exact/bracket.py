@@ -105,12 +105,12 @@ class Bracket:
         return self.at_start(upper.vectors) + upper.slack
 
     def _meet(self, graph: PolicyGraph, upper: UpperBound, gap: float) -> bool:
-        if not self._upper_at_start(upper) - self._lower_at_start(graph) <= gap:
-            return False
+        """Whether they are within the gap at every belief. The start is the cheap one to check."""
         room, lower = gap - upper.slack, finite_vectors(graph.vectors)
-        return (
-            room > 0 and len(lower) > 0 and self.pruner.excess(upper.vectors, lower, room) <= room
-        )
+        meet_at_start = self._upper_at_start(upper) - self._lower_at_start(graph) <= gap
+        if not (meet_at_start and room > 0 and len(lower)):
+            return False
+        return self.pruner.excess(upper.vectors, lower, room) <= room
 
 
 def finite_vectors(vectors: Floats) -> Floats:

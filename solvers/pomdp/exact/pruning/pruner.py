@@ -61,7 +61,7 @@ class Pruner:
 
     def _traversal(self, sets: int, states: int, count: int) -> Traversal:
         if sets * states * count > SMALL:
-            # The table of set sizes by depth is seldom filled far, and its entries are narrow.
+            # `Traversal.sizes` is [set, set], but narrow, and touched only as deep as the search.
             self.budget.check_size(sets**2 // 16)
             return allocate_traversal(sets, states, count)
         if (sets, states) not in self._small:

@@ -86,6 +86,7 @@ def maximise_margin(lp: MarginLP, column: int, end: int, tolerance: float) -> tu
         _pose(lp, column, end)
     noise = tolerance / 64
     for _ in range(100 + 20 * used.states):
+        # The tableau's margin only falls. Some of the tolerance is left for its rounding errors.
         if tableau[MARGIN, VALUE] <= tolerance * 0.75 or used.rows == len(tableau):
             break
         negative_row, lowest, value = wide(0), 0.0, 0.0
@@ -98,6 +99,7 @@ def maximise_margin(lp: MarginLP, column: int, end: int, tolerance: float) -> tu
             leaving, scale = ~basic[negative_row], 1.0
             _remove_from_support(lp, negative_row)
         else:
+            # A wall that the belief is beyond, or else the best rival at the belief.
             leaving, height = highest_column(lp, wide(0), used.walls) if used.walls else (0, 0.0)
             if height <= noise:
                 leaving, height = highest_column(lp, used.walls, end)
