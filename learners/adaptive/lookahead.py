@@ -7,11 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from beliefkit.framework.arrays import Floats, Indices
-from beliefkit.framework.kernels import kernel
 from beliefkit.learners.adaptive.bamdp import BAMDP
 from beliefkit.learners.adaptive.information_price import choose_by_price, regret_at_stake
 from beliefkit.learners.adaptive.value_iteration import NO_PAIR, Plan, best_pairs
-from beliefkit.learners.episodic.filtering import advance, initial_beliefs, log_likelihoods
+from beliefkit.learners.episodic.filtering import initial_beliefs, log_likelihoods, update_beliefs
 from beliefkit.learners.episodic.joint_model import JointModel
 from beliefkit.learners.episodic.simulator import Simulator
 from beliefkit.learners.learner import ENVIRONMENT, Batch
@@ -56,8 +55,8 @@ class Runs:
 
     def observe(self, joint: JointModel, outcomes: Indices) -> None:
         """Move on to the next stage, given each run's outcome as `joint` numbers them."""
-        before, self.beliefs = self.beliefs, np.empty(self.beliefs.shape)
-        _filter(joint, outcomes, before, self.beliefs)
+        runs = np.arange(len(outcomes), dtype=np.int32)
+        self.beliefs, _ = update_beliefs(joint, outcomes, self.beliefs, runs, LEAST_WEIGHT)
         self.stage += 1
         if self.lookahead.problem.sees_state:
             self.visible = joint.signal.take(outcomes)
@@ -121,22 +120,3 @@ def play_episode(
         runs.observe(problem.immediate, problem.immediate_outcome.take(outcomes[-1]))
         outcomes.append(simulator.step(stage.first_situation + act(runs)))
     return bayes_update(log_posterior, log_likelihoods(problem.joint, np.array(outcomes)))
-
-
-@kernel(_nrt=False)
-def _filter(joint: JointModel, outcomes: Indices, before: Floats, beliefs: Floats) -> None:
-    """Bayes' rule, except that no possible candidate falls below LEAST_WEIGHT."""
-    states = joint.hidden_states
-    for run in range(len(beliefs)):
-        belief, total = beliefs[run], 0.0
-        advance(joint, outcomes[run], before[run], belief)
-        for i in range(len(belief)):
-            total += belief[i]
-        for k in range(joint.candidates):
-            weight = 0.0
-            for i in range(k * states, (k + 1) * states):
-                weight += belief[i]
-            if weight > 0:
-                divisor = total if weight > LEAST_WEIGHT * total else weight / LEAST_WEIGHT
-                for i in range(k * states, (k + 1) * states):
-                    belief[i] /= divisor

@@ -58,7 +58,8 @@ class Race:
         for part in (1 / 4, 3 / 4):
             size = max(int(part * share * self.runs), FEWEST_IN_ROUND)
             batch = self._batch(size, first_run=regrets.shape[1])
-            regrets = np.hstack([regrets, [self._total(entrants[i](batch)) for i in alive]])
+            totals = [self._total(entrants[i](batch)) for i in alive.tolist()]
+            regrets = np.hstack([regrets, totals])
             means = regrets.mean(axis=1)
             lag, error = _paired_differences(regrets, means.argmin())
             leader = np.argmax(lag <= error + ROUNDING * np.abs(means))

@@ -48,12 +48,9 @@ def _checked_vectors(layers: Any, problem: BAMDP) -> list[AlphaVectors]:
         first = saved_array(first, like=stage.first_pair)
         if first[0] != 0 or (first[1:] < first[:-1].astype(np.int64) + stage.reachable).any():
             raise ValueError("a state of the plan has no vectors")
-        columns = np.array(columns, np.float64, order="C")
-        if (
-            columns.shape != (problem.joint.belief_size, first[-1])
-            or not np.isfinite(columns).all()
-        ):
-            raise ValueError("the vectors of the plan do not fit the family")
+        columns = saved_array(columns, np.broadcast_to(0.0, (problem.joint.belief_size, first[-1])))
+        if np.isinf(columns).any():
+            raise ValueError("a vector of the plan is infinite")
         checked.append(AlphaVectors(first, columns))
     return checked
 
@@ -63,6 +60,7 @@ def _digest(task: Task) -> str:
     for model in task.models:
         digest.update(model.start.tobytes() + model.final_reward.tobytes())
         for table in model.tables:
-            for array in (table.action, table.reward, *table.transition, *(table.emission or ())):
-                digest.update(array.tobytes())
+            digest.update(table.action.tobytes() + table.reward.tobytes())
+            for rows in filter(None, (table.transition, table.emission)):
+                digest.update(rows.first.tobytes() + rows.column.tobytes() + rows.weight.tobytes())
     return digest.hexdigest()

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from beliefkit.framework.arrays import Flags, Floats, Indices, starts
-from beliefkit.framework.kernels import kernel
+from beliefkit.framework.kernels import kernel, wide
 from beliefkit.learners.adaptive.bamdp import BAMDP, Stage
 from beliefkit.learners.episodic.filtering import advance, outcomes_of
 from beliefkit.learners.episodic.joint_model import JointModel
@@ -137,7 +137,7 @@ def _best_pairs(
     pairs: Indices,
 ) -> None:
     for run in range(len(pairs)):
-        state = np.int64(visible[run])  # the type that `_look_ahead` is compiled for
+        state = wide(visible[run])
         if wanted[run] and stage.reachable[state]:
             pairs[run], _ = _look_ahead(joint, stage, later, scratch, state, beliefs[run])
 

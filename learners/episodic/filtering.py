@@ -51,21 +51,20 @@ def branch(joint: JointModel, situations: Indices, beliefs: Floats) -> Branches:
     first, outcome = members(joint.first_outcome, situations)
     parent = owners(first)
     after, chance = update_beliefs(joint, outcome, beliefs, parent)
-    if chance.all():
-        return Branches(parent, outcome, after, chance)
     possible = chance > 0
     return Branches(parent[possible], outcome[possible], after[possible], chance[possible])
 
 
 def update_beliefs(
-    joint: JointModel, outcomes: Indices, beliefs: Floats, parents: Indices
+    joint: JointModel, outcomes: Indices, beliefs: Floats, parents: Indices, least: float = 0.0
 ) -> tuple[Floats, Floats]:
     """The belief after each outcome, from that of its parent, and the outcome's probability.
 
-    A belief sums to 1, unless its outcome is impossible.
+    A belief sums to 1, or is all 0 if its outcome is impossible. No candidate that is still
+    possible gets less weight than `least`.
     """
     after, chances = np.empty((len(outcomes), joint.belief_size)), np.empty(len(outcomes))
-    _update_beliefs(joint, outcomes, beliefs, parents, after, chances)
+    _update_beliefs(joint, outcomes, beliefs, parents, least, after, chances)
     return after, chances
 
 
@@ -75,18 +74,25 @@ def _update_beliefs(
     outcomes: Indices,
     beliefs: Floats,
     parents: Indices,
+    least: float,
     after: Floats,
     chances: Floats,
 ) -> None:
+    states = joint.hidden_states
     for row in range(len(outcomes)):
         belief, total = after[row], 0.0
         advance(joint, outcomes[row], beliefs[parents[row]], belief)
         for i in range(len(belief)):
             total += belief[i]
-        if total > 0:
-            for i in range(len(belief)):
-                belief[i] /= total
         chances[row] = total
+        for k in range(joint.candidates):
+            weight = 0.0
+            for i in range(k * states, (k + 1) * states):
+                weight += belief[i]
+            if weight > 0:
+                divisor = total if weight > least * total else weight / least
+                for i in range(k * states, (k + 1) * states):
+                    belief[i] /= divisor
 
 
 def log_likelihoods(joint: JointModel, outcomes: Indices, last: Indices | None = None) -> Floats:

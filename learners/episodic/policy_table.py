@@ -39,7 +39,8 @@ class PolicyTable:
 def policy_table(task: Task) -> PolicyTable:
     joint = task.shared(joint_model)
     numbers: dict[bytes, int] = {}
-    situations, successors, machine = [], [], []
+    situations: list[Indices] = []
+    successors, machine, nodes = [], [], 0
     for policy in task.shared(optimal_policies):
         if isinstance(policy, StatePolicy):
             situation, successor = _state_machine(policy, joint)
@@ -47,10 +48,11 @@ def policy_table(task: Task) -> PolicyTable:
             situation, successor = _graph_machine(policy, joint)
         machine.append(numbers.setdefault(situation.tobytes() + successor.tobytes(), len(numbers)))
         if len(numbers) > len(situations):
-            successors.append(successor + sum(map(len, situations)))
+            successors.append(successor + nodes)
             situations.append(situation)
+            nodes += len(situation)
     machines = MealyMachines(
-        starts([len(nodes) for nodes in situations]),
+        starts([len(part) for part in situations]),
         np.concatenate(situations, dtype=np.int32),
         np.concatenate(successors, dtype=np.int32),
     )

@@ -47,10 +47,8 @@ class Simulator:
         """The outcomes [step, run] of a whole episode under each run's chosen machine."""
         chances = self._generator.random((1 + len(self._joint.first_situation), len(chosen)))
         outcomes, nodes = np.empty(chances.shape, np.int32), machines.first_node.take(chosen)
-        situations = self._reset()
-        _play(
-            self._joint, self._truth, situations, chances, self._hidden, outcomes, machines, nodes
-        )
+        joint, situations = self._joint, self._reset()
+        _play(joint, self._truth, situations, chances, self._hidden, outcomes, machines, nodes)
         return outcomes
 
     def _reset(self) -> Indices:

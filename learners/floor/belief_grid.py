@@ -58,8 +58,8 @@ def least_regret(
     likelihood = relaxed.likelihood[:, members]
     scale = likelihood.max(axis=1)
     ratios = likelihood / np.where(scale > 0, scale, 1)[:, None]
-    ratios, ratio = np.unique(ratios, axis=0, return_inverse=True)
-    interpolation, ratio = _interpolate(grid, ratios, grid.points), ratio.ravel().astype(np.int32)
+    ratios, inverse = np.unique(ratios, axis=0, return_inverse=True)
+    interpolation, ratio = _interpolate(grid, ratios, grid.points), inverse.ravel().astype(np.int32)
     stages = [
         _GridStage(first_pair, first, next_state, cost.take(members, 1), ratio[rows], scale[rows])
         for first_pair, first, next_state, cost, rows in relaxed.stages
