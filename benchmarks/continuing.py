@@ -1,7 +1,7 @@
 """Continuing tasks: `python benchmarks/continuing.py [PART ...]`, by default the first three.
 
 speed    steps a second on RiverSwim through `bk.experiment`, beside the same in plain Python
-online   pairs of `act` and `update` a second
+online   the time of one `act` and `update`, beside a Q-learner in plain Python
 scale    one run of a million steps in models of 200 states
 regret   the comparison in docs/continuing.md
 paired   DTS beside TSDE over 1,000 runs
@@ -69,8 +69,8 @@ class PlainTSDE:
         gain, *bias = np.linalg.solve(equations, self.reward[range(len(rows)), policy])
         return gain, np.array([0, *bias])
 
-    def update(self, state, action, following):
-        self.moves[state, action, following] += 1
+    def update(self, state, action, next_state):
+        self.moves[state, action, next_state] += 1
         self.visits[state, action] += 1
         self.length += 1
         self.left = 0 if self.visits[state, action] > self.most[state, action] else self.left - 1
@@ -86,9 +86,8 @@ class PlainDTS(PlainTSDE):
         weights = {policy: kept * weight for policy, weight in self.listed}
         weights[tuple(self.policy)] = weights.get(tuple(self.policy), 0) + 1 - kept
         self.listed = [(policy, weight) for policy, weight in weights.items() if weight >= 1e-12]
-        self.policy = self.listed[
-            self.random.choice(len(self.listed), p=[w for _, w in self.listed])
-        ][0]
+        policies, chances = zip(*self.listed, strict=True)
+        self.policy = policies[self.random.choice(len(policies), p=chances)]
 
 
 class PlainUCRL2:
@@ -114,9 +113,23 @@ class PlainUCRL2:
                 self.policy = (worth >= values[:, None] - 1e-12).argmax(axis=1).tolist()
                 return
 
-    def update(self, state, action, following):
-        self.moves[state, action, following] += 1
+    def update(self, state, action, next_state):
+        self.moves[state, action, next_state] += 1
         self.left[state, action] -= 1
+
+
+class PlainQLearner:
+    """With no checks and no labels."""
+
+    def __init__(self, states, actions):
+        self.q = np.full((states, actions), 100.0)
+
+    def act(self, state):
+        return self.q[state].argmax()
+
+    def update(self, state, action, reward, next_state):
+        target = reward + 0.99 * self.q[next_state].max()
+        self.q[state, action] += 0.1 * (target - self.q[state, action])
 
 
 def plain_run(kind, model, seed):
@@ -128,9 +141,9 @@ def plain_run(kind, model, seed):
     agent, state, regret = kind(dense.reward, random), 0, 0.0
     for now, chance in enumerate(random.random(STEPS).tolist()):
         action = agent.act(state, now)
-        following = int(cumulative[action, state].searchsorted(chance, side="right"))
-        agent.update(state, action, following)
-        state, regret = following, regret + gap[state][action]
+        next_state = int(cumulative[action, state].searchsorted(chance, side="right"))
+        agent.update(state, action, next_state)
+        state, regret = next_state, regret + gap[state][action]
     return regret
 
 
@@ -141,24 +154,26 @@ def speed(options):
         bk.experiment(RiverSwim(), name, steps=10, replications=1)
         seconds, result = timed(options, bk.experiment, RiverSwim(), name, steps=STEPS)
         ours = 50 * STEPS / seconds / 1e6
-        rows.append([name, f"{ours:.1f}", f"{result.bayes_regret(name):,.0f}", "", "", ""])
+        beside = ("", "", "")
         if name in plain:
             runs = [timed(options, plain_run, plain[name], RiverSwim(), seed) for seed in range(5)]
             seconds, regret = np.mean(runs, axis=0)
             theirs = STEPS / seconds / 1e6
-            rows[-1][3:] = f"{theirs:.2f}", f"{regret:,.0f}", f"{ours / theirs:.0f}"
+            beside = (f"{theirs:.2f}", f"{regret:,.0f}", f"{ours / theirs:.0f}")
+        rows.append((name, f"{ours:.1f}", f"{result.bayes_regret(name):,.0f}", *beside))
     table(["Learner", "Million steps/s", "Regret", "Plain Python", "Its regret", "Ratio"], rows)
 
 
 def online(options):
     def drive(agent, states):
-        for state, following in pairwise(states):
-            agent.update(state, agent.act(state), 0.0, following)
+        for state, next_state in pairwise(states):
+            agent.update(state, agent.act(state), 0.0, next_state)
 
     rows, states = [], np.random.default_rng(0).integers(6, size=50_001).tolist()
-    for name in options.learners or NAMES:
-        drive(bk.learner(name, RiverSwim()), states[:100])
-        seconds, _ = timed(options, drive, bk.learner(name, RiverSwim()), states)
+    agents = {name: bk.learner(name, RiverSwim()) for name in options.learners or NAMES}
+    for name, agent in (agents | {"plain Q-learning": PlainQLearner(6, 2)}).items():
+        drive(agent, states[:100])
+        seconds, _ = timed(options, drive, agent, states)
         rows.append((name, f"{seconds / (len(states) - 1) * 1e6:.1f}"))
     table(["Learner", "act and update (µs)"], rows)
 

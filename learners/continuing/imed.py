@@ -98,7 +98,7 @@ def least_divergence(row: Floats, bias: Floats, shortfall: float, room: float) -
     return max(total, 0.0)
 
 
-@kernel(_nrt=False, forceinline=True)
+@kernel(_nrt=False, inline="always")
 def _decide(model: EmpiricalModel, state: int) -> int:
     knowledge, visits, rows, rewards, _, bias, _, scores = model
     pairs = range(wide(knowledge.first_pair[state]), knowledge.first_pair[state + 1])
@@ -121,7 +121,7 @@ def _decide(model: EmpiricalModel, state: int) -> int:
     return best_pair(knowledge.first_pair, state, scores)
 
 
-@kernel(_nrt=False, forceinline=True)
+@kernel(_nrt=False, inline="always")
 def _learn(model: EmpiricalModel, state: int, pair: int, reward: float, next_state: int) -> None:
     knowledge, visits, rows, rewards, least_visits, bias, skeleton_rewards, scores = model
     first_pair = knowledge.first_pair

@@ -48,12 +48,12 @@ def _start(knowledge: Knowledge, horizon: float, bonus: float, seed: int) -> Com
     return CompiledAlgorithm(Kernels(_decide, _learn, _play), tables, saved, knowledge.first_pair)
 
 
-@kernel(_nrt=False, forceinline=True)
+@kernel(_nrt=False, inline="always")
 def _decide(tables: QTables, state: int) -> int:
     return best_pair(tables.knowledge.first_pair, state, tables.ceilings)
 
 
-@kernel(_nrt=False, forceinline=True)
+@kernel(_nrt=False, inline="always")
 def _learn(tables: QTables, state: int, pair: int, reward: float, next_state: int) -> None:
     knowledge, horizon, bonus, visits, estimates, ceilings = tables
     visits[pair] += 1

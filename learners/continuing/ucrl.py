@@ -124,7 +124,7 @@ def extended_value_iteration(statistics: Statistics) -> float:
     return least
 
 
-@kernel(_nrt=False, forceinline=True)
+@kernel(_nrt=False, inline="always")
 def _decide(statistics: Statistics, state: int) -> int:
     clock, visits, most_visits = statistics.clock, statistics.visits, statistics.most_visits
     pair = statistics.policy[state]
@@ -137,7 +137,7 @@ def _decide(statistics: Statistics, state: int) -> int:
     return wide(statistics.policy[state])
 
 
-@kernel(_nrt=False, forceinline=True)
+@kernel(_nrt=False, inline="always")
 def _learn(statistics: Statistics, state: int, pair: int, reward: float, next_state: int) -> None:
     statistics.moves[pair, next_state] += 1
     statistics.visits[pair] += 1

@@ -185,7 +185,7 @@ def _load_model(candidates: Candidates, candidate: int, model: Choices) -> None:
             model.transition.weight[pair * states + state] = smoothed
 
 
-@kernel(_nrt=True, no_cpython_wrapper=True)
+@kernel(inline="always")
 def _plan_episode(sampler: CandidateSampler, state: int) -> None:
     schedule, mixture, random, candidates, _, _, model, bias = sampler
     candidate, gain = _draw_candidate(sampler, state), 0.0

@@ -27,7 +27,6 @@ from beliefkit.learners.continuing.value_iteration import best_pair, relative_va
 from beliefkit.solvers.mdp.bellman import Choices
 from beliefkit.solvers.mdp.unichain import unichain_policy_iteration
 
-MANY_STATES = 40  # from here on, value iteration finds a policy sooner than policy iteration
 GUESS_TOLERANCE = 1e-4
 
 
@@ -89,26 +88,27 @@ def draw_rows(
             rows[pair, state] = scale * rows[pair, state] + SMOOTHING * spread[state]
 
 
-@kernel(_nrt=False, no_cpython_wrapper=True)
+@kernel(inline="always")
 def _guess_policy(model: Choices, rows: Floats, mixture: Mixture, bias: Floats, q: Floats) -> None:
-    """Try value iteration, for about the cost of one exact evaluation, to give policy iteration a
-    start that it need only confirm."""
+    """Give policy iteration a start that it need only confirm, if value iteration converges soon.
+
+    A sweep for each state costs about as much as a few exact evaluations.
+    """
     states = len(bias)
     for state in range(states):
         bias[state] = 0.0
     first_pair, _, reward, _ = model
-    if relative_value_iteration(first_pair, reward, rows, GUESS_TOLERANCE, states // 4, bias, q):
+    if relative_value_iteration(first_pair, reward, rows, GUESS_TOLERANCE, states, bias, q):
         for state in range(states):
             mixture.best[state] = best_pair(first_pair, state, q)
 
 
-@kernel(_nrt=True, no_cpython_wrapper=True)
+@kernel(inline="always")
 def _plan_episode(sampler: DirichletSampler) -> None:
     schedule, mixture, random, moves, concentration, spread, model, bias, q = sampler
     rows = model.transition.weight.reshape(moves.shape)
     draw_rows(moves, concentration, spread, random, rows)
-    if len(bias) >= MANY_STATES:
-        _guess_policy(model, rows, mixture, bias, q)
+    _guess_policy(model, rows, mixture, bias, q)
     gain = unichain_policy_iteration(model, 1.0, mixture.best, bias, 1.0)
     if math.isnan(gain):
         raise ModelError("policy iteration did not settle on a model drawn from the posterior")

@@ -72,10 +72,10 @@ def find_slot(mixture: Mixture) -> int:
 @kernel(_nrt=False, no_cpython_wrapper=True)
 def has_rivals(weights: Floats, own: int) -> bool:
     """Whether any policy is listed besides the one in the slot `own`."""
-    for slot in range(len(weights)):  # noqa: SIM110
-        if weights[slot] > 0 and slot != own:
-            return True
-    return False
+    found = False
+    for slot in range(len(weights)):
+        found |= weights[slot] > 0 and slot != own
+    return found
 
 
 @kernel(_nrt=False, no_cpython_wrapper=True)

@@ -179,11 +179,11 @@ def test_the_policy_list(model, seed, has_family):
         source = bk.Family.over(model, observe_rewards=False, seed=model.seed + np.arange(4))
     agent = bk.learner("dts", source, seed=seed)
     sampler, episodes = agent.algorithm.arrays, 0
-    memory, reward = sampler.mixture, sampler.model.reward
+    listing, reward = sampler.mixture, sampler.model.reward
 
     def listed():
-        live = memory.weights > 0
-        return dict(zip(map(tuple, memory.policies[live]), memory.weights[live], strict=True))
+        live = listing.weights > 0
+        return dict(zip(map(tuple, listing.policies[live]), listing.weights[live], strict=True))
 
     def mean_gain(weights):
         return sum(w * gain_of(drawn_rows(sampler), reward, list(p)) for p, w in weights.items())
@@ -192,10 +192,10 @@ def test_the_policy_list(model, seed, has_family):
     for time, _ in enumerate(walk(agent, model, 300, seed)):
         if sampler.schedule.clock[EPISODES] == episodes:
             continue
-        episodes, after, best = episodes + 1, listed(), tuple(memory.best)
-        assert len(after) == np.count_nonzero(memory.weights) <= episodes
+        episodes, after, best = episodes + 1, listed(), tuple(listing.best)
+        assert len(after) == np.count_nonzero(listing.weights) <= episodes
         assert sum(after.values()) == pytest.approx(1, abs=1e-12)
-        assert tuple(memory.policy) in after
+        assert tuple(listing.policy) in after
         if set(before) <= {best}:
             assert after == {best: 1}
         else:
@@ -277,13 +277,13 @@ def test_optimistic_rows_are_the_best_in_their_sets(states, seed, exponent, tied
 @given(models, st.sampled_from([bk.UCRL2, bk.KLUCRL]), st.booleans(), seeds)
 def test_ucrl_is_optimistic_and_has_few_episodes(model, kind, known, seed):
     agent, steps = bk.learner(kind(known_rewards=known), model), 2000
-    memory, rows = agent.algorithm.arrays, true_rows(model)
+    statistics, rows = agent.algorithm.arrays, true_rows(model)
     pairs, states = rows.shape
     for _ in walk(agent, model, steps, seed):
         pass
-    assert memory.clock[ucrl.EPISODES] <= pairs * math.log2(8 * steps / pairs)
-    visits = np.maximum(memory.visits, 1)
-    seen = memory.moves / visits[:, None]
+    assert statistics.clock[ucrl.EPISODES] <= pairs * math.log2(8 * steps / pairs)
+    visits = np.maximum(statistics.visits, 1)
+    seen = statistics.moves / visits[:, None]
     l1_width, kl_width, _ = confidence_sets.confidence_widths(
         states, pairs // states, steps + 1, 0.05
     )
@@ -291,8 +291,8 @@ def test_ucrl_is_optimistic_and_has_few_episodes(model, kind, known, seed):
         assume((np.abs(seen - rows).sum(axis=1) <= np.sqrt(l1_width / visits)).all())
     else:
         assume((np.nan_to_num(stats.entropy(seen, rows, axis=1)) <= kl_width / visits).all())
-    reward = (model.compile().table().reward - memory.knowledge.low) / memory.knowledge.span
-    assert ucrl.extended_value_iteration(memory) >= gain_by_lp(rows, reward) - 1 / math.sqrt(
+    reward = (model.compile().table().reward - statistics.knowledge.low) / statistics.knowledge.span
+    assert ucrl.extended_value_iteration(statistics) >= gain_by_lp(rows, reward) - 1 / math.sqrt(
         steps + 1
     )
 
