@@ -14,7 +14,7 @@ from beliefkit.framework.arrays import Floats, Indices, Rows, starts
 from beliefkit.solvers.clock import Clock
 from beliefkit.solvers.pomdp.dynamics import Dynamics, successors, with_every_action
 
-FEWEST_STATES_TO_DIVIDE = 300
+FEWEST_STATES_TO_DIVIDE = 64
 MOST_PASSES = 200
 MOST_EDGES = 5_000_000  # of cells × actions × observations
 

@@ -14,6 +14,7 @@ import numpy as np
 from beliefkit.framework.arrays import Floats, Indices, Rows, sizes, starts
 from beliefkit.framework.errors import ModelError
 from beliefkit.framework.kernels import inner_kernel, kernel, wide
+from beliefkit.solvers.pomdp.rows import allocate_rows, entries_of, leading_rows, unsigned
 from beliefkit.solvers.problem import Problem
 
 MOST_VALUES = 20_000_000  # of stages × states × actions
@@ -109,10 +110,6 @@ def belief_row(belief: Floats) -> Rows:
     return Rows(starts([len(held)]), held, belief[held])
 
 
-def every_row(rows: Rows) -> Indices:
-    return np.arange(len(rows.first) - 1, dtype=np.int32)
-
-
 def with_every_action(rows: Indices, actions: int) -> tuple[Indices, Indices]:
     """The row and the action of each pair of the two, ordered by row."""
     position, action = np.divmod(np.arange(len(rows) * actions, dtype=np.int32), actions)
@@ -129,8 +126,7 @@ class Outcomes(NamedTuple):
 
 def allocate_outcomes(dynamics: Dynamics) -> Outcomes:
     entries = sizes(dynamics.emission.first[:: dynamics.states]).max()
-    first = np.zeros(dynamics.observations + 2, np.int32)
-    joint = Rows(first, np.empty(entries, np.int32), np.empty(entries))
+    joint = allocate_rows(dynamics.observations + 1, entries)  # one more, for the counting sort
     return Outcomes(joint, np.zeros(dynamics.states), np.empty(dynamics.states, np.int32))
 
 
@@ -144,18 +140,17 @@ def propagate(
     """
     transition, emission, states = dynamics.transition, dynamics.emission, dynamics.states
     (first, column, weight), predicted, reached = outcomes
-    begin, end = beliefs.first[row], beliefs.first[row + 1]
-    layer = beliefs.column[begin] // states
+    layer = beliefs.column[beliefs.first[row]] // states
     table, next_layer = layer * dynamics.stride, layer + dynamics.finite
     reward, count = 0.0, 0
-    for entry in range(begin, end):
-        place, held = beliefs.column[entry], beliefs.weight[entry]
+    for entry in entries_of(beliefs.first, row):
+        place, held = unsigned(beliefs.column[entry]), beliefs.weight[entry]
         reward += held * dynamics.reward[place, action]
         if next_layer == dynamics.layers or held < 1e-150:  # smaller products would underflow
             continue
         pair = table + (place - layer * states) * dynamics.actions + action
-        for move in range(transition.first[pair], transition.first[pair + 1]):
-            state, chance = transition.column[move], held * transition.weight[move]
+        for move in entries_of(transition.first, pair):
+            state, chance = unsigned(transition.column[move]), held * transition.weight[move]
             if chance > 1e-200:
                 if predicted[state] == 0:
                     reached[count] = state
@@ -166,16 +161,15 @@ def propagate(
         first[seen] = 0
     table += action * states
     for i in range(count):
-        emitter = table + reached[i]
-        for signal in range(emission.first[emitter], emission.first[emitter + 1]):
-            first[emission.column[signal] + 2] += 1
+        for signal in entries_of(emission.first, table + reached[i]):
+            first[unsigned(emission.column[signal]) + 2] += 1
     for seen in range(2, len(first)):
         first[seen] += first[seen - 1]
     for i in range(count):
-        state = reached[i]
-        for signal in range(emission.first[table + state], emission.first[table + state + 1]):
-            cursor = emission.column[signal] + 1
-            entry = first[cursor]
+        state = unsigned(reached[i])
+        for signal in entries_of(emission.first, table + state):
+            cursor = unsigned(emission.column[signal]) + 1
+            entry = unsigned(first[cursor])
             first[cursor], column[entry] = entry + 1, next_layer * states + state
             weight[entry] = max(predicted[state] * emission.weight[signal], 1e-300)
         predicted[state] = 0
@@ -203,9 +197,7 @@ def successors(
         branches = min(left * dynamics.observations, entries)
         reward, first = np.empty(left), np.empty(left + 1, np.int32)
         seen, chance = np.empty(branches, np.int32), np.empty(branches)
-        after = Rows(
-            np.empty(branches + 1, np.int32), np.empty(entries, np.int32), np.empty(entries)
-        )
+        after = allocate_rows(branches, entries)
         room = Successors(reward, first, seen, chance, after)
         count = _fill_successors(dynamics, beliefs, rows[done:], actions[done:], outcomes, room)
         end = first[count]
@@ -214,12 +206,6 @@ def successors(
         )
         yield slice(done, done + count), found
         done += count
-
-
-def leading_rows(rows: Rows, count: int) -> Rows:
-    """A view of the first `count` rows."""
-    end = rows.first[count]
-    return Rows(rows.first[: count + 1], rows.column[:end], rows.weight[:end])
 
 
 @kernel(_nrt=False)
@@ -233,18 +219,18 @@ def _fill_successors(
 ) -> int:
     """Returns how many choices there was room for."""
     joint, after = outcomes.joint, found.beliefs
-    found.first[0] = after.first[0] = branch = end = 0
+    found.first[0] = branch = end = 0
     for i in range(len(rows)):
         if end + len(joint.column) > len(after.column):
             return i
         found.reward[i] = propagate(dynamics, beliefs, wide(rows[i]), wide(actions[i]), outcomes)
         for seen in range(dynamics.observations):
-            entries, total = range(joint.first[seen], joint.first[seen + 1]), 0.0
+            entries, total = entries_of(joint.first, seen), 0.0
             for entry in entries:
                 total += joint.weight[entry]
             for entry in entries:
-                after.column[end] = joint.column[entry]
-                after.weight[end] = joint.weight[entry] / total
+                after.column[unsigned(end)] = joint.column[entry]
+                after.weight[unsigned(end)] = joint.weight[entry] / total
                 end += 1
             if total > 0:
                 found.observation[branch], found.chance[branch] = seen, total

@@ -23,6 +23,7 @@ from beliefkit.solvers.pomdp.fixed_point import (
     passes_per_sweep,
     value_iteration,
 )
+from beliefkit.solvers.pomdp.rows import entries_of, unsigned
 from beliefkit.solvers.problem import Problem
 
 PLAIN_PASSES = 40
@@ -196,8 +197,8 @@ def _qmdp_passes(
                 for action in range(dynamics.actions):
                     pair, future = layer * dynamics.stride + state * dynamics.actions + action, 0.0
                     if next_layer < dynamics.layers:
-                        for move in range(moves.first[pair], moves.first[pair + 1]):
-                            next_place = next_layer * states + moves.column[move]
+                        for move in entries_of(moves.first, pair):
+                            next_place = unsigned(next_layer * states + moves.column[move])
                             future += moves.weight[move] * values[next_place]
                     value = dynamics.reward[place, action] + dynamics.discount * future
                     action_values[place, action], best = value, max(best, value)
@@ -227,11 +228,11 @@ def _informed_passes(
         table, ahead = layer * dynamics.stride, (layer + dynamics.finite) * states
         for action in range(actions):
             pair = table + state * actions + action
-            for move in range(moves.first[pair], moves.first[pair + 1]):
+            for move in entries_of(moves.first, pair):
                 next_state = moves.column[move]
-                emitter, onward = table + action * states + next_state, values[ahead + next_state]
-                for signal in range(signals.first[emitter], signals.first[emitter + 1]):
-                    seen = signals.column[signal]
+                onward = values[unsigned(ahead + next_state)]
+                for signal in entries_of(signals.first, table + action * states + next_state):
+                    seen = unsigned(signals.column[signal])
                     chance = max(moves.weight[move] * signals.weight[signal], 1e-300)
                     possible[seen] = True
                     for next_action in range(actions):

@@ -17,6 +17,7 @@ from beliefkit.solvers.pomdp.fixed_point import (
     fine_accuracy,
     passes_per_sweep,
 )
+from beliefkit.solvers.pomdp.rows import entries_of, unsigned
 from beliefkit.solvers.problem import Problem
 
 MOST_SWEEPS = 1000
@@ -160,7 +161,7 @@ def node_vector(
     """
     moves, signals, states = dynamics.transition, dynamics.emission, dynamics.states
     vector, onward, stamp = scratch
-    action, cell = graph.action[node], graph.cell[node]
+    action, cell, edges = graph.action[node], graph.cell[node], graph.successor[node]
     begin, end = cells.uniform.first[cell], cells.uniform.first[cell + 1]
     layer = cell // cells.blocks
     table, next_layer = layer * dynamics.stride, layer + dynamics.finite
@@ -168,12 +169,12 @@ def node_vector(
         place, future = cells.uniform.column[begin + slot], 0.0
         pair = table + (place - layer * states) * dynamics.actions + action
         if next_layer < dynamics.layers:
-            for move in range(moves.first[pair], moves.first[pair + 1]):
-                state = moves.column[move]
+            for move in entries_of(moves.first, pair):
+                state = unsigned(moves.column[move])
                 if stamp[state] != call:
-                    emitter, there, total = table + action * states + state, cells.slot[state], 0.0
-                    for signal in range(signals.first[emitter], signals.first[emitter + 1]):
-                        successor = graph.successor[node, signals.column[signal]]
+                    there, total = unsigned(cells.slot[state]), 0.0
+                    for signal in entries_of(signals.first, table + action * states + state):
+                        successor = unsigned(edges[unsigned(signals.column[signal])])
                         total += signals.weight[signal] * graph.vectors[successor, there]
                     onward[state], stamp[state] = total, call
                 future += moves.weight[move] * onward[state]

@@ -18,7 +18,11 @@ from beliefkit.solvers.pomdp.point_based.lower.sampling import (
 )
 from beliefkit.solvers.pomdp.point_based.upper.bound import UpperBound
 from beliefkit.solvers.pomdp.point_based.upper.refinement import expand_corners, largest, refine
-from beliefkit.solvers.pomdp.point_based.upper.solving import expected_visits, solve_relaxation
+from beliefkit.solvers.pomdp.point_based.upper.solving import (
+    USUAL_BREADTH,
+    expected_visits,
+    solve_relaxation,
+)
 from beliefkit.solvers.pomdp.policy_graph import blind_graph
 from beliefkit.solvers.pomdp.solutions import CRITERIA, graph_solution
 from beliefkit.solvers.problem import APPROXIMATE, Problem
@@ -40,7 +44,8 @@ def point_based(problem: Problem) -> Solution:
     if problem.clock.expired() or informed.max() == np.inf:
         return graph_solution(problem, "point-based", blind, informed)
     lower = LowerBound(problem, dynamics, blind)
-    if not dynamics.finite and dynamics.effective_horizon > 2 * WARM_START_HORIZON:
+    is_far_sighted = not dynamics.finite and dynamics.effective_horizon > 2 * WARM_START_HORIZON
+    if is_far_sighted or lower.incumbent.value == -np.inf:
         lower.take_over(_warm_start(problem, dynamics), float(informed.max()))
     search = _Search(lower, np.where(informed > -np.inf, informed, lower.endless_value))
     upper, idle = search.upper, 0
@@ -61,6 +66,7 @@ def _warm_start(problem: Problem, dynamics: Dynamics) -> LowerBound:
 
     With a discount very near 1, thousands of backups in a row only raise the general level. Until
     they have, the newest node is the best at every belief, and the graph will not close well.
+    With no discount, backups cannot tell apart policies that all lose for ever.
     """
     discount = 1 - 1 / WARM_START_HORIZON
     problem = replace(problem, criterion=Criterion(None, discount), tolerance=None, history=[])
@@ -89,6 +95,7 @@ class _Search:
         self.upper = UpperBound(self.dynamics, lower.cells, lower.start, informed, lower.clock)
         expand_corners(self.upper, lower.alphas)
         self.sampler = BeliefSampler(lower, informed, MIXED_RUNS)
+        self.breadth = USUAL_BREADTH
         self.value_spread = float(np.ptp(informed))
 
     def progress(self) -> tuple[float, ...]:
@@ -101,7 +108,7 @@ class _Search:
         alphas, ceiling, budget = lower.alphas, upper.at_start, self._budget()
         gap = lower.gap_to(ceiling)
         negligible = self._negligible_chance(gap)
-        visits = expected_visits(upper)
+        visits = expected_visits(upper, self.breadth)
         point_visits = visits.reshape(-1, upper.actions).sum(axis=1)
         busiest = largest(point_visits, min(4 * budget, lower.most_beliefs))[::-1]
         busy_beliefs, busy_bounds = upper.beliefs(busiest), upper.points.values[busiest]
@@ -112,12 +119,19 @@ class _Search:
             lower.improve(beliefs, np.concatenate([bounds, busy_bounds]), ceiling)
 
         def improve_upper() -> None:
-            refine(upper, alphas, visits, budget, negligible)
-            solve_relaxation(upper, 0.01 * gap)
+            self._adapt_breadth(refine(upper, alphas, visits, budget, negligible))
+            solve_relaxation(upper, 0.02 * gap)
 
         if not lower.clock.expired():
             in_parallel(lambda improve: improve(), [improve_lower, improve_upper])
         self.rounds += 1
+
+    def _adapt_breadth(self, is_too_narrow: bool) -> None:
+        """Where many policies are nearly tied, refining one in each round would take too long."""
+        if is_too_narrow:
+            self.breadth = min(2 * self.breadth, self.dynamics.effective_horizon / 2)
+        else:
+            self.breadth = max(self.breadth / math.sqrt(2), USUAL_BREADTH)
 
     def _budget(self) -> int:
         """The number of new points to aim for, which grows geometrically in the end."""

@@ -11,6 +11,7 @@ from beliefkit.solvers.clock import Clock
 from beliefkit.solvers.pomdp.cells import Cells
 from beliefkit.solvers.pomdp.dynamics import Dynamics, Outcomes, propagate
 from beliefkit.solvers.pomdp.policy_graph import NodeScratch, PolicyGraph, node_vector
+from beliefkit.solvers.pomdp.rows import unsigned
 
 TRANSPOSED_AT_ONCE = 256  # vectors, so that they fit the cache
 
@@ -74,7 +75,7 @@ def best_node(alphas: AlphaVectors, beliefs: Rows, row: int, sums: Floats) -> tu
     entry, end = beliefs.first[row], beliefs.first[row + 1]
     entries, slot, place, weight = alphas.entries, alphas.slot, beliefs.column, beliefs.weight
     cell = alphas.cell[place[entry]]
-    low, count = np.uint32(alphas.first[cell]), np.uint32(alphas.count[cell])  # so loops vectorise
+    low, count = unsigned(alphas.first[cell]), unsigned(alphas.count[cell])
     for i in range(count):
         sums[i] = 0.0
     while entry + 4 <= end:  # four entries at a time saves most of the traffic to `sums`

@@ -10,7 +10,6 @@ from beliefkit.solvers.pomdp.dynamics import (
     Dynamics,
     allocate_outcomes,
     belief_row,
-    every_row,
     successors,
     with_every_action,
 )
@@ -29,6 +28,7 @@ from beliefkit.solvers.pomdp.policy_graph import (
     reachable_nodes,
     subgraph,
 )
+from beliefkit.solvers.pomdp.rows import every_row
 from beliefkit.solvers.problem import Problem
 
 MOST_BYTES = 200_000_000

@@ -10,6 +10,7 @@ from beliefkit.framework.sampling import draw
 from beliefkit.solvers.pomdp.dynamics import Dynamics, Outcomes, allocate_outcomes, propagate
 from beliefkit.solvers.pomdp.point_based.lower.backups import AlphaVectors, best_node
 from beliefkit.solvers.pomdp.point_based.lower.bound import LowerBound
+from beliefkit.solvers.pomdp.rows import allocate_rows, entries_of, unsigned
 from beliefkit.solvers.problem import Problem
 
 # The guides that can pick the action at a step.
@@ -70,8 +71,7 @@ class BeliefSampler:
             uniforms=self._random.random((steps, 5)),
         )
         self._calls += 1
-        room = steps * lower.cells.width
-        met = Rows(np.zeros(steps + 1, np.int32), np.empty(room, np.int32), np.empty(room))
+        met = allocate_rows(steps, steps * lower.cells.width)
         bounds = np.empty((steps + 1, dynamics.actions))
         done = _simulate(
             dynamics, lower.start, lower.alphas, lower.graph.action, self.informed, runs, met,
@@ -129,7 +129,7 @@ def _simulate(
     for step in range(len(runs.uniforms)):
         uniform = runs.uniforms[step]
         if depth == 0:
-            seen, weight = 0, 1.0
+            seen, weight = wide(0), 1.0
             state = _draw_column(start, seen, uniform[0])
         _copy_belief(joint if depth else start, seen, runs.least_chance, met, step)
         if has_rung(alarm):
@@ -141,8 +141,11 @@ def _simulate(
         if guide == POLICY:
             action = node_action[node]
         elif guide == LOOKAHEAD:
-            highest = -np.inf
-            for other in range(actions):
+            greedy, highest = action, -np.inf
+            for offset in range(actions):
+                other = (greedy + offset) % actions
+                if bounds[step, other] <= highest:  # looking ahead only lowers a bound
+                    continue
                 value = propagate(dynamics, met, step, other, outcomes)
                 for signal in range(dynamics.observations):
                     future = _action_bounds(informed, joint, signal, bounds[-1])[1]
@@ -177,7 +180,7 @@ def _draw_column(rows: Rows, row: int, uniform: float) -> int:
 @inner_kernel
 def _copy_belief(source: Rows, row: int, negligible: float, target: Rows, into: int) -> None:
     """Copy a row, normalised, without the entries that are negligible beside its largest."""
-    entries = range(source.first[row], source.first[row + 1])
+    entries = entries_of(source.first, row)
     largest, total, end = 0.0, 0.0, wide(target.first[into])
     for entry in entries:
         largest = max(largest, source.weight[entry])
@@ -198,8 +201,8 @@ def _action_bounds(informed: Floats, beliefs: Rows, row: int, bounds: Floats) ->
     best, highest = 0, -np.inf
     for action in range(len(bounds)):
         value = 0.0
-        for entry in range(beliefs.first[row], beliefs.first[row + 1]):
-            value += beliefs.weight[entry] * informed[beliefs.column[entry], action]
+        for entry in entries_of(beliefs.first, row):
+            value += beliefs.weight[entry] * informed[unsigned(beliefs.column[entry]), action]
         bounds[action] = value
         if value > highest:
             best, highest = action, value

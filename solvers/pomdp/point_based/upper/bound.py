@@ -10,6 +10,7 @@ from beliefkit.solvers.pomdp.dynamics import BATCH_ENTRIES, Dynamics, successors
 from beliefkit.solvers.pomdp.point_based.growing import GrowingRows, Records
 from beliefkit.solvers.pomdp.point_based.lower.backups import AlphaVectors, best_nodes
 from beliefkit.solvers.pomdp.point_based.upper.interpolation import Queries, interpolate
+from beliefkit.solvers.pomdp.point_based.upper.keys import Keys, belief_keys
 from beliefkit.solvers.pomdp.point_based.upper.packing import Columns, columns_of
 from beliefkit.solvers.pomdp.point_based.upper.relaxation import (
     Relaxation,
@@ -71,6 +72,7 @@ class UpperBound:
         )
         row = self._mixtures.append(start)
         self.root = self._add_points(row, self._for_each_action(row), np.zeros(1))  # [1]
+        self._point_with_key = {belief_keys(start).item(): self.root.item()}
 
     @property
     def mixtures(self) -> Rows:
@@ -120,6 +122,9 @@ class UpperBound:
     def beliefs(self, points: Indices) -> Rows:
         return self.mixtures.take(self.points.belief[points])
 
+    def branch_keys(self, branches: Indices) -> Keys:
+        return belief_keys(self.mixtures.take(self.branches.belief[branches]))
+
     def columns(self) -> Columns:
         """The present points, as the linear programme needs them."""
         points = self.interior
@@ -150,6 +155,14 @@ class UpperBound:
                     added = self._mixtures.append(found)
                     table.mixture[part] = np.where(better < 0, table.mixture[part], added[better])
 
+    def link(self, branches: Indices, keys: Keys) -> Indices:
+        """Lead each branch whose belief is already a point straight there. Returns the others."""
+        point = np.array([self._point_with_key.get(key, -1) for key in keys.tolist()], np.int32)
+        if (known := point >= 0).any():
+            rows = self._mixtures.append(Rows.certain(point[known]))
+            self.branches.mixture[branches[known]] = rows[:, None]
+        return branches[~known]
+
     def expand(self, columns: Columns, alphas: AlphaVectors, pairs: Indices) -> Indices:
         """Give these pairs their branches, as far as time and memory allow, and return those."""
         dynamics, points, before = self.dynamics, self.points, len(self.branches)
@@ -167,7 +180,7 @@ class UpperBound:
                 mixture=beliefs[:, None],
             )
             self.estimate_lower(alphas, self.branches, new)
-            self.interpolate(columns, self.branches, new)
+            self.interpolate(columns, self.branches, self.link(new, belief_keys(found.beliefs)))
             relaxed = self.relaxation()
             relaxed.reward[batch] = found.reward
             relaxed.span[batch, 0], relaxed.span[batch, 1] = first[:-1], first[1:]
@@ -193,6 +206,7 @@ class UpperBound:
         rows, is_cut = self._mixtures.append(heads), heads.sizes() < beliefs.sizes()
         mixture = np.where(is_cut[:, None], rows[:, None], table.mixture[branches])
         new = self._add_points(rows, mixture, table.lower[branches])
+        self._point_with_key.update(zip(belief_keys(heads).tolist(), new.tolist(), strict=True))
         if is_cut.any():
             self.interpolate(columns, self.points, new[is_cut])
             self._evaluate_mixtures(new[is_cut])

@@ -7,7 +7,6 @@ import numpy as np
 from beliefkit.framework.arrays import Floats, Indices, Rows
 from beliefkit.framework.kernels import Alarm, has_rung, kernel, wide
 from beliefkit.solvers.pomdp.cells import Cells
-from beliefkit.solvers.pomdp.dynamics import leading_rows
 from beliefkit.solvers.pomdp.point_based.upper.packing import (
     Columns,
     Tableau,
@@ -18,6 +17,7 @@ from beliefkit.solvers.pomdp.point_based.upper.packing import (
     write_mixture,
 )
 from beliefkit.solvers.pomdp.point_based.upper.relaxation import mixture_value, mixture_values
+from beliefkit.solvers.pomdp.rows import allocate_rows, leading_rows
 
 
 class Queries(NamedTuple):
@@ -36,7 +36,7 @@ def interpolate(
     entries = int((mixtures.first[queries.belief + 1] - mixtures.first[queries.belief]).sum())
     room = 2 * values.shape[1] * entries  # a point and a corner for each place, at the most
     bounds = mixture_values(mixtures, queries.mixture, values)
-    found = Rows(np.zeros(bounds.size + 1, np.int32), np.empty(room, np.int32), np.empty(room))
+    found = allocate_rows(bounds.size, room)
     better, tableau = np.full(bounds.shape, -1, np.int32), allocate_tableau(cells, columns)
     count = _interpolate(
         cells, columns, values, mixtures, queries, bounds, found, better, tableau, alarm

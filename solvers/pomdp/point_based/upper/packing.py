@@ -17,8 +17,8 @@ from numpy.typing import NDArray
 from beliefkit.framework.arrays import Floats, Indices, Rows, starts
 from beliefkit.framework.kernels import inner_kernel, kernel, wide
 from beliefkit.solvers.pomdp.cells import Cells
-from beliefkit.solvers.pomdp.dynamics import every_row
 from beliefkit.solvers.pomdp.point_based.upper.relaxation import mixture_values
+from beliefkit.solvers.pomdp.rows import entries_of, every_row, unsigned
 
 Singles = NDArray[np.float32]  # enough to rank points; shares are found in double precision
 
@@ -188,8 +188,8 @@ def _add_columns(
         for row in range(rows):
             point[row] = 0.0
         if scale > 0:
-            for entry in range(points.first[column], points.first[column + 1]):
-                row = tableau.row[points.column[entry]]
+            for entry in entries_of(points.first, column):
+                row = unsigned(tableau.row[unsigned(points.column[entry])])
                 point[row] = scale * points.weight[entry] / target.chance[row]
         for row in range(rows):
             entries[row] = point[~tableau.basic[row]] if tableau.basic[row] < 0 else 0.0
@@ -254,8 +254,9 @@ def write_mixture(
             column, share = target.low + j, level * tableau.reach[j]
             found.column[end], found.weight[end] = columns.point[column], share
             end += 1
-            for entry in range(points.first[column], points.first[column + 1]):
-                covered[tableau.row[points.column[entry]]] += share * points.weight[entry]
+            for entry in entries_of(points.first, column):
+                there = unsigned(tableau.row[unsigned(points.column[entry])])
+                covered[there] += share * points.weight[entry]
     excess = 1.0
     for row in range(rows):
         excess = max(excess, covered[row] / target.chance[row])

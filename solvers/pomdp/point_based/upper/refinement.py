@@ -1,15 +1,15 @@
 """Choosing the next belief points.
 
 The gap at the start is a sum over branches: how often the relaxed problem's best policy takes the
-branch (its flow), times what its mixture gives away (its loss). The lower bound estimates the loss,
-and the branches with the largest product become the next points.
+branch (its flow), times what its mixture gives away (its loss). The lower bound estimates the loss.
+The product is the branch's merit, and the branches with the most become the next points.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from beliefkit.framework.arrays import Floats, Indices, Rows, starts
+from beliefkit.framework.arrays import Flags, Floats, Indices, starts
 from beliefkit.solvers.pomdp.dynamics import with_every_action
 from beliefkit.solvers.pomdp.point_based.lower.backups import AlphaVectors
 from beliefkit.solvers.pomdp.point_based.upper.bound import UpperBound
@@ -18,8 +18,9 @@ from beliefkit.solvers.pomdp.point_based.upper.relaxation import mixture_values
 from beliefkit.solvers.pomdp.point_based.upper.solving import nearly_best_pairs
 
 DEEPEST_DIVE = 30
-CHEAP_WORK = 4e6  # multiplications
+CHEAP_WORK = 2e6  # multiplications
 USUAL_SWEEPS = 150  # over the whole of a short solve
+POOR_MERIT = 0.03  # beside the mean of those chosen
 
 
 def expand_corners(bound: UpperBound, alphas: AlphaVectors) -> None:
@@ -37,10 +38,11 @@ def expand_corners(bound: UpperBound, alphas: AlphaVectors) -> None:
 
 def refine(
     bound: UpperBound, alphas: AlphaVectors, visits: Floats, budget: int, negligible: float
-) -> None:
+) -> bool:
     """Improve the mixtures that matter, and add up to twice `budget` points.
 
     `visits` is [pair]. New points leave out chances that are `negligible` beside their largest.
+    Returns whether the visits were spread too narrowly to offer `budget` good candidates.
     """
     bound.compact()
     watched = visits.reshape(-1, bound.actions).any(axis=1)
@@ -48,11 +50,12 @@ def refine(
     bound.estimate_lower(alphas, bound.points, watched.nonzero()[0].astype(np.int32))
     step = _Refinement(bound, alphas, bound.columns(), budget, negligible)
     branches, merit = step.review_branches(visits)
+    best = largest(merit, budget)
+    least_merit = 0.999 * merit[best].min() if len(best) == budget else 0.0
     if bound.can_grow:
-        best = largest(merit, budget)
-        least_merit = 0.999 * merit[best].min() if len(best) == budget else 0.0
         branches = np.concatenate([branches[best], step.expand_pairs(visits, least_merit)])
         step.dive(branches, _flow(bound, visits, branches), least_merit)
+    return bool(least_merit * budget < POOR_MERIT * merit[best].sum())
 
 
 def largest(merits: Floats, count: int) -> Indices:
@@ -76,8 +79,10 @@ class _Refinement:
         """The busiest branches and their merits, after interpolating the worst of them again."""
         bound = self.bound
         flow = _flow(bound, visits, slice(None))
-        quota = self.budget * (len(flow) // len(bound.interior) or 1)  # that many points' branches
+        quota = self.budget * (len(flow) // len(bound.interior))  # as many as so many points have
         busiest = largest(flow, 4 * quota)
+        busiest = busiest[_is_mixed(bound, bound.branches.mixture[busiest]).any(axis=1)]
+        busiest = bound.link(busiest, bound.branch_keys(busiest))
         bound.estimate_lower(self.alphas, bound.branches, busiest)
         merit = flow[busiest] * _loss(bound, busiest)
         worst = largest(merit, quota // 2 + 1)
@@ -100,17 +105,22 @@ class _Refinement:
             picked = largest(flow * _loss(bound, branches) - least_merit, min(self.budget, room))
             if not len(picked) or not bound.can_grow:
                 return
-            picked = picked[_distinct(bound.mixtures.take(bound.branches.belief[branches[picked]]))]
-            room -= len(picked)
-            new = bound.add_points(self.columns, branches[picked], self.negligible)
-            if (span := self._expand_best_actions(new)) is None:
+            points, sources = self._add_distinct_points(branches[picked])
+            if (span := self._expand_best_actions(points)) is None:
                 return
-            count = span[:, 1] - span[:, 0]
+            room -= len(points)
+            begin, count = span[:, 0], span[:, 1] - span[:, 0]
             first = starts(count)
-            branches = np.arange(first[-1], dtype=np.int32) + (span[:, 0] - first[:-1]).repeat(
-                count
-            )
-            flow = flow[picked].repeat(count) * bound.branches.chance[branches]
+            branches = np.arange(first[-1], dtype=np.int32) + (begin - first[:-1]).repeat(count)
+            flow = flow[picked[sources]].repeat(count) * bound.branches.chance[branches]
+
+    def _add_distinct_points(self, branches: Indices) -> tuple[Indices, Flags]:
+        """One point for each different belief among the branches; and which branches gave them."""
+        keys, is_first = self.bound.branch_keys(branches), np.zeros(len(branches), bool)
+        is_first[np.unique(keys, return_index=True)[1]] = True
+        points = self.bound.add_points(self.columns, branches[is_first], self.negligible)
+        self.bound.link(branches[~is_first], keys[~is_first])
+        return points, is_first
 
     def _expand_best_actions(self, points: Indices) -> Indices | None:
         """Expand until each point's highest bound is that of an expanded pair, and return those
@@ -138,11 +148,9 @@ def _loss(bound: UpperBound, branches: Indices) -> Floats:
     row = rows[chosen]
     told = mixture_values(mixtures, row.reshape(-1, 1), bound.points.lower.reshape(-1, 1))
     loss = np.minimum(told.ravel(), values[chosen]) - lower
-    is_mixed = mixtures.first[row + 1] - mixtures.first[row] > 1
-    return np.where(is_mixed & (loss > 1e-13 * np.abs(lower)), loss, 0)
+    return np.where(_is_mixed(bound, row) & (loss > 1e-13 * np.abs(lower)), loss, 0)
 
 
-def _distinct(beliefs: Rows) -> Indices:
-    """One row for each belief that differs beyond rounding, by an arbitrary linear function."""
-    marks = np.add.reduceat(beliefs.weight * np.sin(1.0 + beliefs.column), beliefs.first[:-1])
-    return np.sort(np.unique(marks.round(10), return_index=True)[1]).astype(np.int32)
+def _is_mixed(bound: UpperBound, rows: Indices) -> Flags:
+    """Whether each mixture has more than one point, and so can give anything away."""
+    return bound.mixtures.first[rows + 1] - bound.mixtures.first[rows] > 1

@@ -15,6 +15,7 @@ import numpy as np
 
 from beliefkit.framework.arrays import Floats, Indices, Rows
 from beliefkit.framework.kernels import Alarm, has_rung, inner_kernel, kernel, wide
+from beliefkit.solvers.pomdp.rows import entries_of, unsigned
 
 NEGLIGIBLE_VISITS = 1e-8
 
@@ -36,8 +37,8 @@ class Relaxation(NamedTuple):
 @inner_kernel
 def mixture_value(mixtures: Rows, row: int, values: Floats, action: int) -> float:
     total = 0.0
-    for entry in range(mixtures.first[row], mixtures.first[row + 1]):
-        total += mixtures.weight[entry] * values[mixtures.column[entry], action]
+    for entry in entries_of(mixtures.first, row):
+        total += mixtures.weight[entry] * values[unsigned(mixtures.column[entry]), action]
     return total
 
 
@@ -117,5 +118,6 @@ def pass_on_visits(
 def _add_visits(
     mixtures: Rows, row: int, action: int, actions: int, visits: float, waiting: Floats
 ) -> None:
-    for entry in range(mixtures.first[row], mixtures.first[row + 1]):
-        waiting[mixtures.column[entry] * actions + action] += visits * mixtures.weight[entry]
+    for entry in entries_of(mixtures.first, row):
+        pair = unsigned(mixtures.column[entry] * actions + action)
+        waiting[pair] += visits * mixtures.weight[entry]

@@ -14,6 +14,9 @@ from beliefkit.solvers.pomdp.point_based.upper.relaxation import (
 
 MOST_SWEEPS = 100
 MOST_VISITING_PASSES = 12
+# An action is nearly the best if its bound falls short by no more than a part of the gap. That part
+# is the breadth over the effective horizon: what so many steps account for.
+USUAL_BREADTH = 2.0
 
 
 def solve_relaxation(bound: UpperBound, accuracy: float) -> None:
@@ -33,10 +36,10 @@ def solve_relaxation(bound: UpperBound, accuracy: float) -> None:
     flat[pairs] = tighten(dynamics, sweep, flat[pairs], accuracy, bound.clock, MOST_SWEEPS)
 
 
-def expected_visits(bound: UpperBound) -> Floats:
-    """[pair]: roughly how often, discounted, the relaxed problem's better policies come there."""
+def expected_visits(bound: UpperBound, breadth: float) -> Floats:
+    """[pair]: roughly how often, discounted, a policy of nearly best actions comes there."""
     relaxed, pairs = bound.relaxation(), _changeable_pairs(bound)[::-1].copy()
-    policy, visits, left = _soft_policy(bound), np.zeros(len(pairs)), []
+    policy, visits, left = _soft_policy(bound, breadth), np.zeros(len(pairs)), []
     waiting, first = np.zeros(relaxed.values.size), nearly_best_pairs(bound, bound.root)
     waiting[first] = 1 / len(first)
     for _ in range(MOST_VISITING_PASSES):
@@ -56,16 +59,16 @@ def expected_visits(bound: UpperBound) -> Floats:
 def nearly_best_pairs(bound: UpperBound, points: Indices) -> Indices:
     """The pairs of these points whose bounds are nearly the highest."""
     values = bound.points.values[points]
-    shortfall, margin = _shortfalls(bound, values, bound.points.lower[points])
+    shortfall, margin = _shortfalls(bound, values, bound.points.lower[points], USUAL_BREADTH)
     row, action = (shortfall <= margin).nonzero()
     return (points[row] * bound.actions + action).astype(np.int32)
 
 
-def _soft_policy(bound: UpperBound) -> Floats:
+def _soft_policy(bound: UpperBound, breadth: float) -> Floats:
     """[branch, action]: lowering only the highest bound gains little when others are close behind,
-    so each action that is nearly the best gets a part."""
+    so each action gets a part in proportion to (1 - shortfall / margin)²."""
     values = mixture_values(bound.mixtures, bound.branches.mixture, bound.points.values)
-    parts, margin = _shortfalls(bound, values, bound.branches.lower)
+    parts, margin = _shortfalls(bound, values, bound.branches.lower, breadth)
     np.minimum(parts, margin, out=parts)
     parts /= margin
     parts -= 1
@@ -74,11 +77,12 @@ def _soft_policy(bound: UpperBound) -> Floats:
     return parts
 
 
-def _shortfalls(bound: UpperBound, values: Floats, lower: Floats) -> tuple[Floats, Floats]:
-    """How far each of `values` [i, action] is below the best, in place; and [i, 1], how far counts
-    as near: the part of the gap that a few steps account for."""
+def _shortfalls(
+    bound: UpperBound, values: Floats, lower: Floats, breadth: float
+) -> tuple[Floats, Floats]:
+    """How far `values` [i, action] are below the best, in place; and the margin [i, 1]."""
     best = values.max(axis=1, keepdims=True)
-    margin = min(0.5, 2 / bound.dynamics.effective_horizon) * (best - lower[:, None])
+    margin = min(0.5, breadth / bound.dynamics.effective_horizon) * (best - lower[:, None])
     return np.subtract(best, values, out=values), np.maximum(margin, 1e-300)
 
 
