@@ -3,6 +3,7 @@
 Where loops are short, or vectorised by hand, such kernels run as fast and compile much sooner.
 """
 
+import gc
 from typing import Any
 
 from numba.core.compiler import Compiler
@@ -33,6 +34,16 @@ class _CompilerForSize(Compiler):  # type: ignore[misc]
             for step, description in pipeline.passes
         ]
         return [pipeline]
+
+    def compile_extra(self, function: Any) -> Any:
+        """Compiling makes so many objects that collecting cycles meanwhile takes a tenth of it."""
+        was_enabled = gc.isenabled()
+        gc.disable()
+        try:
+            return super().compile_extra(function)
+        finally:
+            if was_enabled:
+                gc.enable()
 
 
 _OPTIONS: dict[str, Any] = {
