@@ -85,10 +85,10 @@ def dynamics_of(problem: Problem) -> Dynamics:
 
 def extreme_values(dynamics: Dynamics, extreme: np.ufunc) -> Floats:
     """[layer]: the return if every reward were its layer's `np.minimum`, or its `np.maximum`."""
-    rewards, discount = dynamics.reward.ravel(), dynamics.discount
-    values: Floats = extreme.reduceat(
-        rewards, np.arange(0, len(rewards), len(rewards) // dynamics.layers)
-    )
+    rewards, discount = dynamics.reward.reshape(dynamics.layers, -1), dynamics.discount
+    values = np.empty(dynamics.layers)
+    values[:-1] = extreme.reduce(rewards[:-1] if dynamics.stride else rewards[:1], axis=1)
+    values[-1] = extreme.reduce(rewards[-1])
     if dynamics.is_total:
         values = extreme(values, 0)
         return np.where(values == 0, 0, np.copysign(np.inf, values))

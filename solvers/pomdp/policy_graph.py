@@ -34,7 +34,8 @@ class PolicyGraph(NamedTuple):
 def blind_graph(problem: Problem, dynamics: Dynamics) -> PolicyGraph:
     """Node `layer * actions + action` takes that action from then on, whatever it observes."""
     actions, nodes = dynamics.actions, np.arange(dynamics.layers * dynamics.actions, dtype=np.int32)
-    layer, action = np.divmod(nodes, actions)
+    layer = nodes // actions
+    action = nodes - layer * actions
     if dynamics.finite:
         nodes += actions
         nodes[-actions:] = -1

@@ -1,6 +1,6 @@
 """From a policy graph and upper bounds at some beliefs to a `Solution`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -8,11 +8,15 @@ from beliefkit.framework.arrays import Floats, Rows, starts
 from beliefkit.framework.criterion import CriterionKind
 from beliefkit.framework.policies.vectors import GraphPolicy
 from beliefkit.solvers.bounds import Envelope
+from beliefkit.solvers.pomdp.dynamics import Dynamics
 from beliefkit.solvers.pomdp.policy_graph import PolicyGraph
 from beliefkit.solvers.problem import Problem
 from beliefkit.solvers.solution import Solution
 
 CRITERIA: tuple[CriterionKind, ...] = ("finite", "discounted", "total")
+# Seconds for each place and action that it takes to lay out arrays: those of the blind and informed
+# bounds, and those of a point-based search.
+BOUNDS_LAYOUT, SEARCH_LAYOUT = 2e-8, 2.5e-7
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -43,6 +47,14 @@ class PointBounds:
         usable = np.flatnonzero(share)
         gain = self.points.take(usable).matrix(len(corners)) @ corners - self.point_values[usable]
         return np.asarray((share[usable, None] * gain).max(axis=0, initial=0))
+
+
+def reserving_time(problem: Problem, dynamics: Dynamics, seconds_per_value: float) -> Problem:
+    """The same problem, with a clock that stops early enough for work that it cannot interrupt."""
+    seconds = seconds_per_value * dynamics.reward.size
+    if seconds < 0.01:  # not worth another clock, whose alarm takes a thread
+        return problem
+    return replace(problem, clock=problem.clock.share(problem.clock.remaining() - seconds))
 
 
 def graph_solution(

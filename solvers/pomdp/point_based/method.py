@@ -1,145 +1,67 @@
-"""`method="point-based"`: rounds that raise the lower bound and lower the upper one together."""
+"""`method="point-based"`."""
 
-import math
 from dataclasses import replace
 
 import numpy as np
 
-from beliefkit.framework.arrays import Floats, Rows
+from beliefkit.framework.arrays import Floats
 from beliefkit.framework.criterion import Criterion
-from beliefkit.framework.kernels import in_parallel
-from beliefkit.solvers.pomdp.dynamics import Dynamics, dynamics_of
+from beliefkit.solvers.pomdp.dynamics import dynamics_of
 from beliefkit.solvers.pomdp.informed import fast_informed_values
-from beliefkit.solvers.pomdp.point_based.lower.bound import LowerBound
-from beliefkit.solvers.pomdp.point_based.lower.sampling import (
-    MIXED_RUNS,
-    BeliefSampler,
-    improve_along_runs,
+from beliefkit.solvers.pomdp.point_based.long_horizon import Truncation, find_truncation
+from beliefkit.solvers.pomdp.point_based.lower.incumbent import most_policy_nodes
+from beliefkit.solvers.pomdp.point_based.search import Search
+from beliefkit.solvers.pomdp.policy_graph import PolicyGraph, blind_graph
+from beliefkit.solvers.pomdp.solutions import (
+    BOUNDS_LAYOUT,
+    CRITERIA,
+    SEARCH_LAYOUT,
+    graph_solution,
+    reserving_time,
 )
-from beliefkit.solvers.pomdp.point_based.upper.bound import UpperBound
-from beliefkit.solvers.pomdp.point_based.upper.refinement import expand_corners, largest, refine
-from beliefkit.solvers.pomdp.point_based.upper.solving import (
-    USUAL_BREADTH,
-    expected_visits,
-    solve_relaxation,
-)
-from beliefkit.solvers.pomdp.policy_graph import blind_graph
-from beliefkit.solvers.pomdp.solutions import CRITERIA, graph_solution
 from beliefkit.solvers.problem import APPROXIMATE, Problem
 from beliefkit.solvers.registry import solver
 from beliefkit.solvers.solution import Solution
 
-MOST_IDLE_ROUNDS = 8
-MOST_POINTS_A_ROUND = 4000
-WARM_START_HORIZON = 100  # steps
-FEW_ROUNDS = 4
+NAME = "point-based"
+TRUNCATION_ERROR = 0.02  # of the tolerance
 
 
-@solver("point-based", "pomdp", CRITERIA, relative_tolerance=APPROXIMATE)
+@solver(NAME, "pomdp", CRITERIA, relative_tolerance=APPROXIMATE)
 def point_based(problem: Problem) -> Solution:
-    """Stops when the bounds meet, when time is up, or when rounds no longer change anything."""
+    """Anytime bounds from the start belief, beginning with the blind and fast informed ones."""
     dynamics = dynamics_of(problem)
-    blind = blind_graph(problem, dynamics)
-    informed = fast_informed_values(problem, dynamics, rough=True)
-    if problem.clock.expired() or informed.max() == np.inf:
-        return graph_solution(problem, "point-based", blind, informed)
-    lower = LowerBound(problem, dynamics, blind)
-    is_far_sighted = not dynamics.finite and dynamics.effective_horizon > 2 * WARM_START_HORIZON
-    if is_far_sighted or lower.incumbent.value == -np.inf:
-        lower.take_over(_warm_start(problem, dynamics), float(informed.max()))
-    search = _Search(lower, np.where(informed > -np.inf, informed, lower.endless_value))
-    upper, idle = search.upper, 0
-    while not _is_done(problem, search) and idle < MOST_IDLE_ROUNDS:
-        before = search.progress()
-        search.run_round()
-        idle = idle + 1 if search.progress() == before else 0
-    values = upper.points.values
-    points = upper.beliefs(upper.interior), values[upper.corners :]
-    graph = lower.incumbent.policy_graph()
-    return graph_solution(
-        problem, "point-based", graph, values[: upper.corners], points, upper.at_start
-    )
+    work = reserving_time(problem, dynamics, BOUNDS_LAYOUT)
+    blind = blind_graph(work, dynamics)
+    informed = fast_informed_values(work, dynamics, rough=True)
+    error = TRUNCATION_ERROR * problem.accepted_gap(0, 0)
+    truncation = find_truncation(dynamics, error, most_policy_nodes(dynamics, work.clock))
+    if truncation is not None and not work.clock.expired():
+        return _without_horizon(problem, work, truncation, blind, informed)
+    work = reserving_time(problem, dynamics, SEARCH_LAYOUT)
+    if work.clock.expired() or informed.max() == np.inf:
+        return graph_solution(problem, NAME, blind, informed)
+    search = Search(work, dynamics, blind, informed)
+    search.run(work)
+    upper, graph = search.upper, search.lower.incumbent.policy_graph()
+    corner_values, values = np.split(upper.points.values, [upper.corners])
+    points = upper.beliefs(upper.interior), values
+    return graph_solution(problem, NAME, graph, corner_values, points, upper.at_start)
 
 
-def _warm_start(problem: Problem, dynamics: Dynamics) -> LowerBound:
-    """A first policy, found under a stronger discount.
-
-    With a discount very near 1, thousands of backups in a row only raise the general level. Until
-    they have, the newest node is the best at every belief, and the graph will not close well.
-    With no discount, backups cannot tell apart policies that all lose for ever.
-    """
-    discount = 1 - 1 / WARM_START_HORIZON
-    problem = replace(problem, criterion=Criterion(None, discount), tolerance=None, history=[])
-    dynamics = dynamics._replace(discount=discount)
-    lower = LowerBound(problem, dynamics, blind_graph(problem, dynamics))
-    informed = fast_informed_values(problem, dynamics, rough=True)
-    improve_along_runs(problem, lower, informed, FEW_ROUNDS)
-    return lower
-
-
-def _is_done(problem: Problem, search: "_Search") -> bool:
-    """A value too near 0 for a relative tolerance still gets a few rounds to show its size."""
-    lower, upper = search.lower.incumbent.value, search.upper.at_start
-    if not problem.report(lower, upper):
-        return False
-    if problem.tolerance is not None or problem.clock.expired() or search.rounds >= FEW_ROUNDS:
-        return True
-    return upper - lower <= problem.relative_tolerance * max(abs(lower), abs(upper))
-
-
-class _Search:
-    """Rounds are sized by counts and never by the clock, so a run can be repeated exactly."""
-
-    def __init__(self, lower: LowerBound, informed: Floats) -> None:
-        self.dynamics, self.lower, self.rounds = lower.dynamics, lower, 0
-        self.upper = UpperBound(self.dynamics, lower.cells, lower.start, informed, lower.clock)
-        expand_corners(self.upper, lower.alphas)
-        self.sampler = BeliefSampler(lower, informed, MIXED_RUNS)
-        self.breadth = USUAL_BREADTH
-        self.value_spread = float(np.ptp(informed))
-
-    def progress(self) -> tuple[float, ...]:
-        lower, upper = self.lower, self.upper
-        return lower.incumbent.value, lower.nodes_made, upper.at_start, len(upper.branches)
-
-    def run_round(self) -> None:
-        """Each side works from what the other knew before the round, so they can run at once."""
-        lower, upper = self.lower, self.upper
-        alphas, ceiling, budget = lower.alphas, upper.at_start, self._budget()
-        gap = lower.gap_to(ceiling)
-        negligible = self._negligible_chance(gap)
-        visits = expected_visits(upper, self.breadth)
-        point_visits = visits.reshape(-1, upper.actions).sum(axis=1)
-        busiest = largest(point_visits, min(4 * budget, lower.most_beliefs))[::-1]
-        busy_beliefs, busy_bounds = upper.beliefs(busiest), upper.points.values[busiest]
-
-        def improve_lower() -> None:
-            beliefs, bounds = self.sampler.sample(4 * budget, gap, 0.1 * negligible)
-            beliefs = Rows.stacked([beliefs, busy_beliefs])
-            lower.improve(beliefs, np.concatenate([bounds, busy_bounds]), ceiling)
-
-        def improve_upper() -> None:
-            self._adapt_breadth(refine(upper, alphas, visits, budget, negligible))
-            solve_relaxation(upper, 0.02 * gap)
-
-        if not lower.clock.expired():
-            in_parallel(lambda improve: improve(), [improve_lower, improve_upper])
-        self.rounds += 1
-
-    def _adapt_breadth(self, is_too_narrow: bool) -> None:
-        """Where many policies are nearly tied, refining one in each round would take too long."""
-        if is_too_narrow:
-            self.breadth = min(2 * self.breadth, self.dynamics.effective_horizon / 2)
-        else:
-            self.breadth = max(self.breadth / math.sqrt(2), USUAL_BREADTH)
-
-    def _budget(self) -> int:
-        """The number of new points to aim for, which grows geometrically in the end."""
-        wanted = 8 + self.dynamics.layers + 2 * self.rounds + len(self.upper.interior) // 16
-        return min(wanted, MOST_POINTS_A_ROUND, self.lower.most_beliefs)
-
-    def _negligible_chance(self, gap: float) -> float:
-        """A chance so small that ignoring it at every step costs little of the gap."""
-        steps = self.dynamics.effective_horizon
-        chance = 0.05 * gap / max(self.value_spread, gap) / math.sqrt(steps)
-        return max(min(chance, 1e-3), 1e-30)
+def _without_horizon(
+    problem: Problem, work: Problem, truncation: Truncation, blind: PolicyGraph, informed: Floats
+) -> Solution:
+    """The belief points bound the first stage. The others keep the informed bound."""
+    endless = replace(work, criterion=Criterion(None, truncation.discount))
+    dynamics, error = dynamics_of(endless), truncation.error
+    first_bound = fast_informed_values(endless, dynamics, rough=True)
+    search = Search(endless, dynamics, blind_graph(endless, dynamics), first_bound)
+    search.lower.incumbent.most_nodes /= truncation.stages
+    search.run(work, error)
+    upper = search.upper
+    graph = truncation.unroll(search.lower.incumbent.policy_graph(), blind, dynamics.actions)
+    corner_values, values = np.split(upper.points.values + error, [upper.corners])
+    informed[: upper.corners] = corner_values
+    points = upper.beliefs(upper.interior), values
+    return graph_solution(problem, NAME, graph, informed, points, upper.at_start + error)

@@ -9,6 +9,7 @@ from references import corpus_file, reference
 from scipy.linalg import block_diag
 
 import beliefkit as bk
+from beliefkit.framework.arrays import Rows
 from beliefkit.framework.criterion import Criterion
 from beliefkit.models import RockSample, Screening, Tiger
 from beliefkit.solvers.pomdp import cells
@@ -16,6 +17,7 @@ from beliefkit.solvers.pomdp.dynamics import dynamics_of
 from beliefkit.solvers.pomdp.point_based.lower import bound as lower
 from beliefkit.solvers.pomdp.point_based.lower import incumbent
 from beliefkit.solvers.pomdp.point_based.upper import bound as upper
+from beliefkit.solvers.pomdp.point_based.upper.keys import belief_keys
 from beliefkit.solvers.solve import prepare
 
 TIGER = 19.371368349  # pomdp-solve's value at horizon 400, which is within 1e-7 of the limit
@@ -106,6 +108,21 @@ def test_long_horizons_contain_the_exact_value(name, horizon):
     assert solution.lower - 1e-6 <= value <= solution.upper + 1e-6
 
 
+def test_a_horizon_too_long_to_matter_is_solved_without_it():
+    model = changed(Tiger(), final_reward=[300, -200], discount=0.6, horizon=60)
+    solution, exact = solve(model), bk.solve(model, method="exact")
+    policy = solution.policy
+    assert solution.converged
+    assert solution.lower <= exact.upper and exact.lower <= solution.upper
+    assert bk.evaluate(model, policy) >= solution.lower - 1e-9
+    # Every early stage has a copy of one graph.
+    assert np.array_equal(*np.split(policy.action[: policy.first_node[2]], 2))
+    for stage in range(60):
+        for belief in np.array([[0.5, 0.5], [0.9, 0.1], [0, 1]]):
+            low, high = solution.bounds.at(belief, stage)
+            assert low - 1e-6 <= exact.bounds.at(belief, stage)[0] <= high + 1e-6
+
+
 @pytest.mark.parametrize("model", [Screening(), random_pomdp(1, states=4, horizon=6)])
 def test_bounds_are_true_at_every_belief_and_stage(model):
     solution, exact = solve(model), bk.solve(model, method="exact")
@@ -127,6 +144,16 @@ def test_sarsops_gap_is_reached_with_overlapping_bounds(name):
     rounding = 5e-5 if name == "4x5x2.95" else 1e-5
     assert max(solution.lower, peer["lower"]) <= min(solution.upper, peer["upper"]) * (1 + rounding)
     assert_edges_earn_vectors(solution)
+
+
+def test_beliefs_that_differ_only_by_rounding_or_order_share_a_key():
+    def key(places, chances):
+        rows = Rows(np.array([0, len(places)]), np.array(places), np.array(chances))
+        return belief_keys(rows).item()
+
+    assert key([3, 5], [0.1 + 0.2, 0.7]) == key([5, 3], [0.7, 0.3])
+    others = [([3, 5], [0.7, 0.3]), ([3, 5], [0.3 + 1e-12, 0.7]), ([3, 5, 6], [0.3, 0.7, 1e-200])]
+    assert len({key([3, 5], [0.3, 0.7]), *(key(*belief) for belief in others)}) == 4
 
 
 def test_known_positions_divide_the_states():
@@ -280,6 +307,12 @@ def test_a_total_that_is_unbounded_only_because_the_state_is_hidden_is_refused(m
     with pytest.raises(bk.ModelError, match=r"unbounded below: with the state hidden.* 0, 1"):
         bk.solve(game(0.99), method=method)
     assert bk.solve(game(1), method=method).upper == pytest.approx(-0.5)
+
+
+def test_a_total_that_stops_only_by_following_the_observations():
+    seen = [np.eye(2)] * 2
+    solution = solve(bk.TabularPOMDP(np.full((2, 2, 2), 0.5), np.eye(2) - 1, emission=seen))
+    assert solution.converged and solution.value == pytest.approx(-0.5, rel=1e-3)
 
 
 def test_too_many_stages_are_refused():

@@ -65,7 +65,7 @@ class LowerBound:
         self.dynamics, self.clock = dynamics, problem.clock
         self.start = belief_row(problem.model.start)
         self.cells = finest_cells(dynamics, problem.model.start, self.clock)
-        self.incumbent = Incumbent(dynamics, self.cells, self.start, blind, self.clock.remaining())
+        self.incumbent = Incumbent(dynamics, self.cells, self.start, blind, self.clock)
         self.node_bytes = 8 * self.cells.width + 4 * dynamics.observations + 8
         self.most_beliefs = max(1, MOST_BYTES // 6 // self.node_bytes)  # in one batch
         # A run that never ends counts as a vast loss, so that backups can make it less likely.

@@ -202,7 +202,7 @@ def _add_columns(
 
 @inner_kernel
 def _optimise(tableau: Tableau, rows: int, count: int, least: float) -> int:
-    """Pivot among `count` nonbasic variables, then drop all but the slacks. Returns their number."""
+    """Pivot among `count` nonbasic variables, then keep only the slacks. Returns how many."""
     entries, level, nonbasic = tableau.entries, tableau.entries[0], tableau.nonbasic
     for _ in range(2 * count):
         entering, merit = 0, least

@@ -1,0 +1,135 @@
+"""Rounds that raise the lower bound and lower the upper one together."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from beliefkit.framework.arrays import Floats, Rows
+from beliefkit.framework.criterion import Criterion
+from beliefkit.framework.kernels import in_parallel
+from beliefkit.solvers.pomdp.dynamics import Dynamics
+from beliefkit.solvers.pomdp.informed import fast_informed_values
+from beliefkit.solvers.pomdp.point_based.lower.bound import LowerBound
+from beliefkit.solvers.pomdp.point_based.lower.sampling import (
+    MIXED_RUNS,
+    BeliefSampler,
+    improve_along_runs,
+)
+from beliefkit.solvers.pomdp.point_based.upper.bound import UpperBound
+from beliefkit.solvers.pomdp.point_based.upper.refinement import expand_corners, largest, refine
+from beliefkit.solvers.pomdp.point_based.upper.solving import (
+    USUAL_BREADTH,
+    expected_visits,
+    solve_relaxation,
+)
+from beliefkit.solvers.pomdp.policy_graph import PolicyGraph, blind_graph
+from beliefkit.solvers.problem import Problem
+
+MOST_IDLE_ROUNDS = 8
+FEW_ROUNDS = 4
+MOST_POINTS_A_ROUND = 4000
+BACKUPS_PER_POINT = 4  # at sampled beliefs, and as many again at the busiest points
+WARM_START_HORIZON = 100  # steps
+# Parts of the gap at the start.
+RELAXATION_ERROR = 0.02
+DROPPING_LOSS = 0.05  # from leaving negligible chances out of beliefs
+
+
+class Search:
+    """Rounds are sized by counts and never by the clock, so a run can be repeated exactly."""
+
+    def __init__(
+        self, problem: Problem, dynamics: Dynamics, blind: PolicyGraph, informed: Floats
+    ) -> None:
+        self.dynamics, self.rounds, self.breadth = dynamics, 0, USUAL_BREADTH
+        self.lower = lower = LowerBound(problem, dynamics, blind)
+        is_far_sighted = not dynamics.finite and dynamics.effective_horizon > 2 * WARM_START_HORIZON
+        if is_far_sighted or lower.incumbent.value == -np.inf:
+            lower.take_over(_warm_start(problem, dynamics), float(informed.max()))
+        informed = np.where(informed > -np.inf, informed, lower.endless_value)
+        self.upper = UpperBound(dynamics, lower.cells, lower.start, informed, lower.clock)
+        expand_corners(self.upper, lower.alphas)
+        self.sampler = BeliefSampler(lower, informed, MIXED_RUNS)
+        self.value_spread = float(np.ptp(informed))
+
+    def run(self, problem: Problem, error: float = 0.0) -> None:
+        """Go on until the bounds meet, time is up, or rounds no longer change anything.
+
+        `problem` is told the bounds at the start, each widened by `error`.
+        """
+        idle = 0
+        while not self._is_done(problem, error) and idle < MOST_IDLE_ROUNDS:
+            before = self._progress()
+            self._run_round()
+            idle = idle + 1 if self._progress() == before else 0
+
+    def _is_done(self, problem: Problem, error: float) -> bool:
+        """A value too near 0 for a relative tolerance still gets a few rounds to show its size."""
+        lower, upper = self.lower.incumbent.value - error, self.upper.at_start + error
+        if not problem.report(lower, upper):
+            return False
+        if problem.tolerance is not None or problem.clock.expired() or self.rounds >= FEW_ROUNDS:
+            return True
+        return upper - lower <= problem.relative_tolerance * max(abs(lower), abs(upper))
+
+    def _progress(self) -> tuple[float, ...]:
+        lower, upper = self.lower, self.upper
+        return lower.incumbent.value, lower.nodes_made, upper.at_start, len(upper.branches)
+
+    def _run_round(self) -> None:
+        """Each side works from what the other knew before the round, so they can run at once."""
+        lower, upper = self.lower, self.upper
+        alphas, ceiling, budget = lower.alphas, upper.at_start, self._budget()
+        gap, backups = lower.gap_to(ceiling), min(BACKUPS_PER_POINT * budget, lower.most_beliefs)
+        negligible = self._negligible_chance(gap)
+        visits = expected_visits(upper, self.breadth)
+        busiest = largest(visits.reshape(-1, upper.actions).sum(axis=1), backups)[::-1]
+        busy_beliefs, busy_bounds = upper.beliefs(busiest), upper.points.values[busiest]
+
+        def improve_lower() -> None:
+            beliefs, bounds = self.sampler.sample(backups, gap, negligible / 10)
+            beliefs = Rows.stacked([beliefs, busy_beliefs])
+            lower.improve(beliefs, np.concatenate([bounds, busy_bounds]), ceiling)
+
+        def improve_upper() -> None:
+            self._adapt_breadth(refine(upper, alphas, visits, budget, negligible))
+            solve_relaxation(upper, RELAXATION_ERROR * gap)
+
+        if not lower.clock.expired():
+            in_parallel(lambda improve: improve(), [improve_lower, improve_upper])
+        self.rounds += 1
+
+    def _adapt_breadth(self, is_too_narrow: bool) -> None:
+        """Where many policies are nearly tied, refuting one in each round would take too long."""
+        if is_too_narrow:
+            self.breadth = min(2 * self.breadth, self.dynamics.effective_horizon / 2)
+        else:
+            self.breadth = max(self.breadth / math.sqrt(2), USUAL_BREADTH)
+
+    def _budget(self) -> int:
+        """The number of new points to aim for, which grows geometrically in the end."""
+        wanted = 8 + self.dynamics.layers + 2 * self.rounds + len(self.upper.interior) // 16
+        return min(wanted, MOST_POINTS_A_ROUND, self.lower.most_beliefs)
+
+    def _negligible_chance(self, gap: float) -> float:
+        """A chance so small that ignoring it at every step costs little of the gap."""
+        steps = self.dynamics.effective_horizon
+        chance = DROPPING_LOSS * gap / max(self.value_spread, gap) / math.sqrt(steps)
+        return max(min(chance, 1e-3), 1e-30)
+
+
+def _warm_start(problem: Problem, dynamics: Dynamics) -> LowerBound:
+    """A first policy, found under a stronger discount.
+
+    With a discount very near 1, thousands of backups in a row only raise the general level. Until
+    they have, the newest node is the best at every belief, and the graph will not close well.
+    With no discount, backups cannot tell apart policies that all lose for ever.
+    """
+    discount = 1 - 1 / WARM_START_HORIZON
+    problem = replace(problem, criterion=Criterion(None, discount), tolerance=None, history=[])
+    dynamics = dynamics._replace(discount=discount)
+    lower = LowerBound(problem, dynamics, blind_graph(problem, dynamics))
+    informed = fast_informed_values(problem, dynamics, rough=True)
+    improve_along_runs(problem, lower, informed, FEW_ROUNDS)
+    return lower
