@@ -105,14 +105,15 @@ def _regrets(
                 regrets[run, action, k] = (value - q[action, k]) / weight if weight > 0 else 0.0
 
 
-@kernel(_nrt=False, no_cpython_wrapper=True)
+@kernel(_nrt=False, no_cpython_wrapper=True, forceinline=True)
 def _value(functions: ValueFunctions, candidate: int, belief: Floats) -> float:
     """Of the candidate's part of the belief, which is not normalised."""
     states, best = functions.vectors.shape[1], -np.inf
+    own = belief[candidate * states :]
     for vector in range(functions.first[candidate], functions.first[candidate + 1]):
         total = 0.0
         for state in range(states):
-            total += functions.vectors[vector, state] * belief[candidate * states + state]
+            total += functions.vectors[np.uint32(vector), state] * own[state]
         best = max(best, total)
     return best
 
