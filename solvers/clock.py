@@ -5,6 +5,7 @@ They stand still while numba compiles or loads a kernel, so a first run answers 
 
 import math
 import threading
+from _thread import start_new_thread
 from time import perf_counter
 from typing import Any
 
@@ -53,7 +54,7 @@ class Clock:
         self.began = now()
         self.deadline = self.began + seconds
         self._alarm: Alarm = np.zeros(1, np.uint8)
-        self._timer: threading.Timer | None = None
+        self._stopped: threading.Event | None = None  # wakes the thread that minds the alarm
         self._shares: list[Clock] = []
 
     def elapsed(self) -> float:
@@ -76,22 +77,23 @@ class Clock:
 
     def alarm(self) -> Alarm:
         """For a long kernel to poll with `has_rung`."""
-        if self._timer is None:
-            self._ring_or_wait()
-        return self._alarm
-
-    def _ring_or_wait(self) -> None:
         if self.expired():
             self._alarm[0] = 1
-        elif self.remaining() < threading.TIMEOUT_MAX:
-            self._timer = threading.Timer(max(self.remaining(), 1e-3), self._ring_or_wait)
-            self._timer.daemon = True
-            self._timer.start()
+        elif self._stopped is None and self.remaining() < threading.TIMEOUT_MAX:
+            self._stopped = threading.Event()
+            # Thread.start() would wait for the thread, which takes longer than a small solve.
+            start_new_thread(self._ring_when_expired, (self._stopped,))
+        return self._alarm
+
+    def _ring_when_expired(self, stopped: threading.Event) -> None:
+        while not self.expired():
+            stopped.wait(max(self.remaining(), 1e-3))
+        self._alarm[0] = 1
 
     def stop(self) -> None:
         self.deadline = -math.inf
         self._alarm[0] = 1
-        if self._timer is not None:
-            self._timer.cancel()
+        if self._stopped is not None:
+            self._stopped.set()
         for share in self._shares:
             share.stop()
