@@ -14,6 +14,7 @@ from beliefkit.learners.task import Task
 Counts: TypeAlias = NDArray[np.int64]
 
 PENALTY = 1e6  # a loss this many times the size of every ordinary reward
+LEAST_SCALED = -1e100  # a worse penalty could overflow
 MOST_MOVES = 25_000_000
 
 
@@ -48,7 +49,7 @@ def knowledge_of(task: Task, known_rewards: bool = True) -> Knowledge:
     known = np.isclose(rewards, rewards[0], rtol=1e-14, atol=0).all(axis=0) & known_rewards
     observed = [table.entry_rewards()[~known[table.transition.owners()]] for table in tables]
     low, span = reward_range(np.concatenate([rewards.ravel(), *observed]))
-    reward = np.where(known, (rewards[0] - low) / span, 1.0)
+    reward = np.where(known, scale_rewards(rewards[0], low, span), 1.0)
     ordinary = np.logical_or.reduceat(reward >= 0, first_pair[:-1])
     actions = len(task.models[0].actions)
     return Knowledge(first_pair, action, reward, known, ordinary, low, span, actions)
@@ -64,6 +65,10 @@ def reward_range(rewards: Floats) -> tuple[float, float]:
     return low, (high - low) or abs(high) or 1.0
 
 
+def scale_rewards(rewards: Floats, low: float, span: float) -> Floats:
+    return np.maximum(rewards - low, LEAST_SCALED * span) / span
+
+
 def require_small(knowledge: Knowledge) -> None:
     """For the learners that keep an array [pair, next state]."""
     pairs, states = knowledge.shape
@@ -76,4 +81,5 @@ def require_small(knowledge: Knowledge) -> None:
 
 @kernel(inline="always")
 def scaled(knowledge: Knowledge, reward: float) -> float:
+    """A reward that was just paid, on the scale of the known ones."""
     return (reward - knowledge.low) / knowledge.span

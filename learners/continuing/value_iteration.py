@@ -6,7 +6,7 @@ from beliefkit.framework.arrays import Floats, Indices
 from beliefkit.framework.kernels import kernel, wide
 
 TIE = 1e-12  # scaled values this close are equal, and the first action wins
-ROUNDING = 1e-14  # relative
+ACCURACY = 1e-8  # of q, relative: KL-UCRL's comes from a root finder
 
 
 @kernel(_nrt=False, no_cpython_wrapper=True, forceinline=True)
@@ -32,14 +32,14 @@ def expected_value(rows: Floats, pair: int, values: Floats) -> float:
 def maximise(first_pair: Indices, q: Floats, values: Floats) -> tuple[float, float]:
     """Set each state's value to its best q, less the highest of all.
 
-    Returns the least and the most of q - the old value, between which the gain lies. Rounding is
-    left out of them, since it never dies down in a state with a huge penalty.
+    Returns the least and the most of q - the old value, between which the gain lies. The error of
+    q is left out of them, since beside a huge penalty it would exceed any tolerance for ever.
     """
     least, most, highest = np.inf, -np.inf, -np.inf
     for state in range(len(values)):
         value = q[best_pair(first_pair, state, q)]
-        change, rounding = value - values[state], ROUNDING * abs(value)
-        least, most = min(least, change + rounding), max(most, change - rounding)
+        change, error = value - values[state], ACCURACY * abs(value)
+        least, most = min(least, change + error), max(most, change - error)
         values[state], highest = value, max(highest, value)
     for state in range(len(values)):
         values[state] -= highest

@@ -14,7 +14,7 @@ from beliefkit.framework.sampling import Streams, streams, uniform
 from beliefkit.learners.continuing.algorithm import CompiledAlgorithm, Kernels, entry_point
 from beliefkit.learners.continuing.assumptions import own_states
 from beliefkit.learners.continuing.gaps import gaps_of
-from beliefkit.learners.continuing.knowledge import Knowledge, reward_range
+from beliefkit.learners.continuing.knowledge import Knowledge, reward_range, scale_rewards
 from beliefkit.learners.continuing.rollout import Rollout, take_steps_inline
 from beliefkit.learners.continuing.thompson.draws import MODELS, SMOOTHING, dense_model
 from beliefkit.learners.continuing.thompson.mixture import (
@@ -70,7 +70,6 @@ def candidates_of(task: Task) -> Candidates:
     start[~start[:, task.prior > 0].any(axis=1)] = 1
     # Outside its own states a candidate has no gaps to choose by, and takes the best reward.
     scores = np.where(own[:, tables[0].state], -task.shared(gaps_of), rewards)
-    low, span = reward_range(rewards)
     return Candidates(
         log_prior=logarithm(task.prior),
         log_start=logarithm(start),
@@ -78,7 +77,7 @@ def candidates_of(task: Task) -> Candidates:
         log_chance=logarithm(chance),
         paid=paid if task.family.observe_rewards else np.zeros((0, 0)),
         reward_noise=reward_noise(paid),
-        reward=(rewards - low) / span,
+        reward=scale_rewards(rewards, *reward_range(rewards)),
         policy=np.array([first_pairs(tables[0], score) for score in scores]),
         spread=own / own.sum(axis=1, keepdims=True),
     )

@@ -198,15 +198,16 @@ def test_the_range_of_the_rewards_changes_nothing(scale, shift):
     assert result == pytest.approx(plain * scale, rel=1e-9, abs=0)
 
 
+@pytest.mark.parametrize("penalty", [-1e12, -1.7e308])
 @pytest.mark.parametrize("name", NAMES)
-def test_an_action_with_a_huge_penalty_is_as_good_as_barred(name):
+def test_an_action_with_a_huge_penalty_is_as_good_as_barred(name, penalty):
     model = RandomMDP(4, 3, 3)
     allowed, reward = np.arange(12).reshape(4, 3) != 0, model.compile().dense().reward
     barred, fined = (
         bk.experiment(each, name, steps=3000, replications=2).regret
         for each in (
             varied(model, allowed=allowed),
-            varied(model, reward=np.where(allowed, reward, -1e12)),
+            varied(model, reward=np.where(allowed, reward, penalty)),
         )
     )
     if name in ("dts", "tsde"):  # one more row is drawn, so the random numbers differ
