@@ -36,7 +36,7 @@ MIXED_RUNS = Rows.of(
 LONGEST_WHOLE_RUN = 300  # steps, unless there is a horizon
 NEGLIGIBLE_GAP = 0.05  # a run ends once at most this part of the start's gap lies beyond it
 BELIEFS_A_ROUND = 100
-MOST_GREEDY_ROUNDS = 10
+GREEDY_ROUNDS = (100, 200, 300, 400)  # beliefs; few rounds, since each has a fixed cost
 
 
 class _Runs(NamedTuple):
@@ -94,10 +94,10 @@ def improve_along_runs(problem: Problem, lower: LowerBound, informed: Floats, ro
 def imitate_greedy_policy(problem: Problem, lower: LowerBound, informed: Floats) -> None:
     """Raise the lower bound by the action that is best by `informed` alone, until gains fade."""
     sampler, upper = BeliefSampler(lower, informed, GREEDY_RUNS), _at_start(lower, informed)
-    for number in range(MOST_GREEDY_ROUNDS):
+    for number, count in enumerate(GREEDY_ROUNDS):
         if problem.report(before := lower.incumbent.value, upper):
             return
-        beliefs, bounds = sampler.sample(BELIEFS_A_ROUND, lower.gap_to(upper), 1e-13)
+        beliefs, bounds = sampler.sample(count, lower.gap_to(upper), 1e-13)
         bounds[np.arange(bounds.shape[1]) != bounds.argmax(axis=1)[:, None]] = -np.inf
         lower.improve(beliefs, bounds, upper)
         after = lower.incumbent.value
