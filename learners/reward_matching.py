@@ -1,14 +1,28 @@
-"""When two rewards count as the same, for a learner that uses rewards as evidence."""
+"""Checking the rewards that users report, and matching them to those that candidates pay."""
 
+import math
 from decimal import Decimal
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from beliefkit.framework.arrays import Flags, Floats
+from beliefkit.framework.errors import ModelError
+from beliefkit.framework.labels import show
 
 REWARD_ROUNDING = 1e-12
 SINGLE_PRECISION = float(np.finfo(np.float32).eps)
+_NUMBERS = (float, int, Real, Decimal, np.bool_)  # the first two are far quicker to recognise
+
+
+def valid_reward(reward: Any) -> float:
+    try:
+        if isinstance(reward, _NUMBERS) and math.isfinite(reward):
+            return float(reward)
+    except OverflowError:  # an integer beyond the floats
+        pass
+    raise ModelError(f"a reward must be a finite number, not {show(reward)}")
 
 
 def reward_noise(rewards: Floats) -> float:

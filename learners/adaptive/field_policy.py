@@ -15,11 +15,8 @@ from beliefkit.framework.policies.base import NOTHING, is_given
 from beliefkit.learners.adaptive.lookahead import Lookahead, Runs
 from beliefkit.learners.episodic.joint_model import START, JointModel, joint_model, without_rewards
 from beliefkit.learners.episodic.optimal_policies import optimal_policies
-from beliefkit.learners.episodic.reported_episodes import (
-    matching_outcomes,
-    valid_pair,
-    valid_reward,
-)
+from beliefkit.learners.episodic.reported_episodes import matching_outcomes, valid_pair
+from beliefkit.learners.reward_matching import valid_reward
 from beliefkit.learners.task import Task
 
 

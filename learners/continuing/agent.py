@@ -1,12 +1,7 @@
 """A continuing learner in the field."""
 
-import math
 from collections.abc import Mapping
-from decimal import Decimal
-from numbers import Real
 from typing import Any
-
-import numpy as np
 
 from beliefkit.framework.arrays import Floats
 from beliefkit.framework.criterion import valid_count
@@ -17,9 +12,8 @@ from beliefkit.learners.continuing.hidden_rewards import mean_rewards
 from beliefkit.learners.learner import Agent, Learner
 from beliefkit.learners.posterior import softmax
 from beliefkit.learners.registry import name_of
+from beliefkit.learners.reward_matching import valid_reward
 from beliefkit.learners.task import Task
-
-_NUMBERS = (float, int, Real, Decimal, np.bool_)  # the first two are far quicker to recognise
 
 
 class ContinuingAgent(Agent):
@@ -50,7 +44,7 @@ class ContinuingAgent(Agent):
         pair = self._pair_of.get((before, self._actions.position(action)))
         if pair is None:
             raise ModelError(f"action {show(action)} is not allowed in state {show(state)}")
-        reward = _valid_reward(reward)
+        reward = valid_reward(reward)
         if self._mean_rewards is not None:
             reward = self._mean_rewards.of_step(pair, after)
         try:
@@ -73,12 +67,3 @@ class ContinuingAgent(Agent):
 
     def __repr__(self) -> str:
         return f"<{name_of(self.learner)} after {self.steps:,} steps>"
-
-
-def _valid_reward(reward: Any) -> float:
-    try:
-        if isinstance(reward, _NUMBERS) and math.isfinite(reward):
-            return float(reward)
-    except OverflowError:  # an integer beyond the floats
-        pass
-    raise ModelError(f"a reward must be a finite number, not {show(reward)}")

@@ -1,10 +1,6 @@
 """Checking an episode that a user reports, and finding its outcomes in the joint model."""
 
-import math
 from bisect import bisect_left, bisect_right
-from decimal import Decimal
-from numbers import Real
-from typing import Any
 
 import numpy as np
 
@@ -15,7 +11,7 @@ from beliefkit.framework.labels import show
 from beliefkit.framework.tabular import Tabular
 from beliefkit.learners.episodic.filtering import log_likelihoods
 from beliefkit.learners.episodic.joint_model import START, JointModel, joint_model
-from beliefkit.learners.reward_matching import match_logged
+from beliefkit.learners.reward_matching import match_logged, valid_reward
 from beliefkit.learners.task import Task
 
 
@@ -40,12 +36,6 @@ def matching_outcomes(
         return range(first, end)
     (found,) = match_logged(joint.reward[first:end], reward, joint.reward_noise).nonzero()
     return range(first + found[0], first + found[-1] + 1) if len(found) else range(0)
-
-
-def valid_reward(reward: Any) -> float:
-    if not isinstance(reward, Real | Decimal) or not math.isfinite(reward):
-        raise ModelError(f"a reward must be a finite number, not {show(reward)}")
-    return float(reward)
 
 
 def valid_pair(model: Tabular, stage: int, state: int, action: int) -> int:

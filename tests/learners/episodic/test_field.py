@@ -168,7 +168,12 @@ def test_a_bad_episode_changes_nothing(episode, error, message):
 
 @pytest.mark.parametrize(
     ("rewards", "message"),
-    [(None, "needs rewards="), ([math.nan], "finite"), ([7], "stage 0.*reward 7 under no.*is 1$")],
+    [
+        (None, "needs rewards="),
+        ([math.nan], "finite"),
+        ([10**400], "finite"),
+        ([7], "stage 0.*reward 7 under no.*is 1$"),
+    ],
 )
 def test_bad_rewards(rewards, message):
     with pytest.raises(bk.ModelError, match=message):
