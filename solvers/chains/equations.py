@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property, partial
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -14,29 +15,38 @@ from beliefkit.solvers.chains.products import EPSILON
 from beliefkit.solvers.chains.skyline import Band, Skyline, substitute
 from beliefkit.solvers.clock import Clock
 
+Solver: TypeAlias = Callable[[Floats], Floats]
+
 REDUCTION = 1e-10  # of the residual, in each round of iterative refinement
 REFINEMENTS = 8
 AMPLE_LEAK = 5e-3  # if every state leaks this much, BiCGSTAB is quicker than looking for a band
 MOST_WORK = 5e10  # multiplications, for elimination where refinement has failed
+MOST_CELLS = 1e8  # in a band
+BAND_SPEED = 4  # how many times as fast a multiplication is in a band as in sparse factors
 MESH_WIDTH = 0.05  # a mesh has a band that covers less than this share of its matrix
+
+
+class _Reordered(NamedTuple):
+    order: Indices  # of the states, keeping neighbours close
+    band: Band  # in that order
 
 
 class Equations:
     """x = right + Q x, for any right side.
 
-    A narrow band is eliminated. Otherwise BiCGSTAB goes first, and sparse elimination takes over if
+    A narrow band is eliminated. Otherwise BiCGSTAB goes first, and elimination takes over if
     it stalls. The two complement each other: the graphs that would fill the factors are those that
     mix fast. BiCGSTAB is quickest if the chain mostly moves to states of higher `rank`.
     """
 
     def __init__(self, moves: Moves, clock: Clock, rank: Floats | None = None) -> None:
         self._moves, self._clock, self._rank = moves, clock, rank
-        self._direct: Callable[[Floats], Floats] | None = None
+        self._direct: Solver | None = None
         self.is_precise = True  # whether every `solve` so far was exact up to rounding
         band = Band(moves)
         self.is_banded = band.is_narrow
         if band.is_narrow:
-            self._direct = partial(_solve_band, band.factorise())
+            self._direct = partial(_solve_band, band.factorise(clock))
 
     def solve(self, right: Floats) -> Floats:
         """Exact up to rounding, even beside states with far larger values."""
@@ -47,7 +57,7 @@ class Equations:
         if self._direct is None:
             with suppress(Stalled):
                 result, converged = self._refine(right)
-                if converged or self._reordered[1].work > MOST_WORK:
+                if converged or self._reordered.band.work > MOST_WORK:
                     self.is_precise &= converged
                     return result
         return self._solve_directly(right)
@@ -69,21 +79,31 @@ class Equations:
 
     def look_for_band(self) -> None:
         """Eliminate the states now, if some other order of them makes a narrow band."""
-        if self._direct is not None:
-            return
-        order, band = self._reordered
-        if band.is_narrow:
-            factors, place = band.factorise(), np.argsort(order)
-            self._direct = lambda right: _solve_band(factors, right[order])[place]
-            self.is_banded = True
+        if self._direct is None and self._reordered.band.is_narrow:
+            self._direct, self.is_banded = self._eliminate_band(), True
 
     def _solve_directly(self, right: Floats) -> Floats:
         self.look_for_band()
         if self._direct is None:
-            is_mesh = self._reordered[1].cells < MESH_WIDTH * len(right) ** 2
-            lu = sparse_lu.factorise(self._matrix, self._moves.leak, self._clock, is_mesh=is_mesh)
-            self._direct = lambda right: lu.backward(lu.forward(right))
+            self._direct = self._eliminate_sparsely() or self._eliminate_band()
         return self._direct(right)
+
+    def _eliminate_band(self) -> Solver:
+        order, band = self._reordered
+        factors, place = band.factorise(self._clock), np.argsort(order)
+        return lambda right: _solve_band(factors, right[order])[place]
+
+    def _eliminate_sparsely(self) -> Solver | None:
+        """Gives up once it has taken as long as the band would, provided that the band fits."""
+        band, leak = self._reordered.band, self._moves.leak
+        factors = sparse_lu.factorise(
+            self._matrix,
+            leak,
+            self._clock,
+            is_mesh=band.cells < MESH_WIDTH * len(leak) ** 2,
+            most_work=band.work / BAND_SPEED if band.cells <= MOST_CELLS else np.inf,
+        )
+        return None if factors is None else factors.solve
 
     def _refine(self, right: Floats) -> tuple[Floats, bool]:
         """Iterative refinement, until the residual is a rounding error in the smaller right sides.
@@ -115,13 +135,13 @@ class Equations:
         return self._moves.matrix()
 
     @cached_property
-    def _reordered(self) -> tuple[Indices, Band]:
-        """The states in an order that keeps neighbours close, and the band in that order."""
+    def _reordered(self) -> _Reordered:
         from scipy.sparse.csgraph import reverse_cuthill_mckee
 
         matrix = self._matrix.matrix(len(self._moves.row))
         order = reverse_cuthill_mckee(matrix)
-        return order, Band(Moves.of(Rows.of(matrix[order][:, order]), self._moves.leak[order]))
+        moves = Moves.of(Rows.of(matrix[order][:, order]), self._moves.leak[order])
+        return _Reordered(order, Band(moves))
 
 
 def _solve_band(factors: Skyline, right: Floats) -> Floats:

@@ -13,7 +13,9 @@ from beliefkit.framework.arrays import Floats, Indices
 from beliefkit.framework.kernels import kernel
 from beliefkit.solvers.chains.moves import Moves
 from beliefkit.solvers.chains.prefetch import prefetch_rows
+from beliefkit.solvers.clock import Clock
 
+WORK_BETWEEN_CLOCK_READS = 1e8  # multiplications
 # A band is narrow if eliminating it costs about as much as a few BiCGSTAB iterations.
 NEGLIGIBLE_WORK, WORK_PER_ENTRY = 2e7, 60
 NEGLIGIBLE_CELLS, CELLS_PER_ENTRY = 2e5, 6
@@ -43,12 +45,16 @@ class Band:
         fits = self.cells <= max(NEGLIGIBLE_CELLS, modest, CELLS_PER_ENTRY * size)
         self.is_narrow: bool = fits and self.work <= max(NEGLIGIBLE_WORK, WORK_PER_ENTRY * size)
 
-    def factorise(self) -> Skyline:
+    def factorise(self, clock: Clock) -> Skyline:
         stops = (self._end - self._begin).cumsum(dtype=np.int64)
         origin, cells, leak = stops - self._end, np.zeros(self.cells), self._moves.leak.copy()
         skyline = Skyline(self._begin, self._end, origin, cells, leak, np.empty(len(leak)))
         _load(self._moves, origin, cells)
-        eliminate(skyline)
+        rows_at_once = 1 + int(len(leak) * WORK_BETWEEN_CLOCK_READS / (1 + self.work))
+        for done in range(0, len(leak), rows_at_once):
+            if done:
+                clock.check()
+            eliminate(skyline, done, min(done + rows_at_once, len(leak)))
         return skyline
 
 
@@ -81,10 +87,10 @@ def _load(moves: Moves, origin: NDArray[np.int64], cells: Floats) -> None:
 
 
 @kernel(_nrt=False, fastmath={"contract"})
-def eliminate(skyline: Skyline) -> None:
-    """Overwrite a chain's moves and leaks with its factors, and write the pivots."""
+def eliminate(skyline: Skyline, first_row: int, end_row: int) -> None:
+    """Overwrite these rows' moves and leaks with their factors. Earlier rows must be done."""
     begin, end, origin, cells, leak, pivot = skyline
-    for row in range(len(pivot)):
+    for row in range(first_row, end_row):
         own, leaving = origin[row], leak[row]
         for state in range(np.int64(begin[row]), row):
             chance = cells[own + state]

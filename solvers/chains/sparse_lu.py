@@ -17,22 +17,29 @@ from beliefkit.solvers.clock import Clock
 WORK_BETWEEN_CLOCK_READS = 20_000_000
 
 
-def factorise(matrix: Rows, leak: Floats, clock: Clock, *, is_mesh: bool) -> Triangles:
-    """The exact factors. `matrix` has no diagonal, and every state must lead to some leak."""
-    states = len(leak)
-    order = _fill_reducing_order(matrix, is_mesh)
+def factorise(
+    matrix: Rows, leak: Floats, clock: Clock, *, is_mesh: bool, most_work: float
+) -> Triangles | None:
+    """The exact factors, or None if they take more than about `most_work` multiplications.
+
+    `matrix` has no diagonal, and every state must lead to some leak.
+    """
+    if most_work < WORK_BETWEEN_CLOCK_READS:
+        return None
+    states, order = len(leak), _fill_reducing_order(matrix, is_mesh)
     matrix, leak = Rows.of(matrix.matrix(states)[order][:, order]), leak[order]
     factors, row = Triangles.allocate(order, 4 * (len(matrix.column) + states)), 0
-    while row < states:
+    while row < states and most_work > 0:
         clock.check()
         first, column, weight = factors.rows
         if first[row] + states > len(column):
-            larger = Rows(
-                first, np.resize(column, 2 * len(column)), np.resize(weight, 2 * len(weight))
+            room = 2 * len(column)
+            factors = factors._replace(
+                rows=Rows(first, np.resize(column, room), np.resize(weight, room))
             )
-            factors = factors._replace(rows=larger)
-        row = _eliminate_rows(matrix, leak, factors, row)
-    return factors
+        row, work = _eliminate_rows(matrix, leak, factors, row)
+        most_work -= work
+    return factors if row == states else None
 
 
 def _fill_reducing_order(matrix: Rows, is_mesh: bool) -> Indices:
@@ -50,10 +57,10 @@ def _fill_reducing_order(matrix: Rows, is_mesh: bool) -> Indices:
 
 
 @kernel(fastmath={"contract"})
-def _eliminate_rows(matrix: Rows, leak: Floats, factors: Triangles, row: int) -> int:
-    """Go on from `row` while there is room, for a slice of time. Gives the first row not done.
+def _eliminate_rows(matrix: Rows, leak: Floats, factors: Triangles, row: int) -> tuple[int, int]:
+    """Go on from `row` while there is room, for a slice of time.
 
-    A finished row's `leak` becomes the share of its pivot that leaks.
+    Gives the first row not done, and the work. A finished row's `leak` is divided by its pivot.
     """
     (first, column, weight), first_upper, pivot, _ = factors
     states, work = len(leak), 0
@@ -88,4 +95,4 @@ def _eliminate_rows(matrix: Rows, leak: Floats, factors: Triangles, row: int) ->
             weight[stored] /= leaving
         first[row + 1], pivot[row], leak[row] = filled, leaving, leak[row] / leaving
         row += 1
-    return row
+    return row, work

@@ -25,6 +25,9 @@ class Triangles(NamedTuple):
         rows = Rows(np.zeros(states + 1, np.int32), np.empty(entries, np.int32), np.empty(entries))
         return cls(rows, np.empty(states, np.int32), np.empty(states), order)
 
+    def solve(self, right: Floats) -> Floats:
+        return self.backward(self.forward(right))
+
     def forward(self, right: Floats) -> Floats:
         """From [state] to [row]: (I - L)⁻¹ (right / pivot)."""
         vector = right[self.order]

@@ -94,16 +94,16 @@ def _relative_value_iteration(
     """Goes on for as long as it makes headway."""
     bias, span_to_beat, sweeps_left = np.zeros(len(incumbent.pairs)), np.inf, PATIENCE
     while sweeps_left > 0:
-        _, change, least, most, _ = _offer_odoni_bounds(bellman, incumbent, bias)
+        residual = _offer_odoni_bounds(bellman, incumbent, bias)
         if incumbent.is_final:
             break
-        bias = bias + DAMPING * (change - most)
+        bias = bias + DAMPING * (residual.change() - residual.most)
         for _ in range(policy_sweeps):
             incumbent.problem.clock.check()
-            bias += DAMPING * (bellman.follow(bias) - bias - most)
+            bias += DAMPING * (bellman.follow(bias) - bias - residual.most)
         sweeps_left -= 1 + policy_sweeps
-        if most - least < span_to_beat:
-            span_to_beat, sweeps_left = (most - least) / 2, PATIENCE
+        if residual.span < span_to_beat:
+            span_to_beat, sweeps_left = residual.span / 2, PATIENCE
     return bellman.greedy.pair
 
 
@@ -145,11 +145,11 @@ def _vanishing_discount(bellman: Bellman, incumbent: Incumbent) -> Indices:
             if bounds.above - bounds.below < accepted or clock.expired():
                 break
         bias = bias + (1 - leak) * (bounds.values - bounds.values.max())
-        _, _, least, most, _ = _offer_odoni_bounds(bellman, incumbent, bias)
-        if most - least >= span / 10:
+        residual = _offer_odoni_bounds(bellman, incumbent, bias)
+        if residual.span >= span / 10:
             leak /= 10
-        span = most - least
+        span = residual.span
         # On a band, exact evaluations cost no more than these, and finish sooner.
         if incumbent.is_final or leak <= LAST_LEAK or (evaluate.is_banded and span < typical):
             return bounds.pairs
-        reward = advantages(bellman.choices, bias, 1.0) - most
+        reward = advantages(bellman.choices, bias, 1.0) - residual.most

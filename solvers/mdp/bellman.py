@@ -19,7 +19,7 @@ from beliefkit.solvers.mdp.shared_rows import SharedRows, find_shared_rows
 TIE = 16 * EPSILON  # two sums that differ by this share of their size count as equal
 SMALL_TABLE = 20_000  # entries, up to which no shortcut repays its set-up
 ENTRIES_FOR_A_THREAD = 200_000
-LEAST_SKIPPED = 0.25  # share of the states, below which action elimination saves nothing
+LEAST_SKIPPED = 0.5  # share of the states, below which action elimination saves nothing
 
 
 class Choices(NamedTuple):
@@ -44,13 +44,20 @@ class Greedy(NamedTuple):
 
 
 class Residual(NamedTuple):
-    """One backup of values v."""
+    """One backup, and the range of the Bellman residual Tv - v."""
 
+    values: Floats  # v
     backed_up: Floats  # Tv
-    change: Floats  # Tv - v
-    least: float  # of `change`
+    least: float
     most: float
     rounding: float  # the most that rounding and the rule for ties can have moved any of these
+
+    @property
+    def span(self) -> float:
+        return self.most - self.least
+
+    def change(self) -> Floats:
+        return self.backed_up - self.values
 
 
 class Bellman:
@@ -105,7 +112,7 @@ class Bellman:
         require_representable(size / (1 - self.discount or 1.0))
         change = backed_up - values
         least, most = float(change.min()), float(change.max())
-        return Residual(backed_up, change, least, most, self._precision * size)
+        return Residual(values, backed_up, least, most, self._precision * size)
 
     def follow(self, values: Floats, out: Floats | None = None) -> Floats:
         """A backup that keeps to the `greedy` policy."""

@@ -27,8 +27,8 @@ Evaluation: TypeAlias = Callable[[Bellman, Residual, Clock], Floats]
 MOST_RESTARTS = 12
 POLICY_SWEEPS = 20  # in modified policy iteration
 FAST_MIXING = 0.8  # each sweep shrinks the span of the change by this factor, or more
-FAST_ROUNDS = 12  # of sweeps, before linear solves take over however fast the chain mixes
-SWEEP_REDUCTION = 1 / 30  # of the span of the change, in each of those rounds
+FAST_ROUNDS = 20  # of sweeps, before linear solves take over however fast the chain mixes
+SWEEP_REDUCTION = 1 / 8  # of the span of the change, in each of those rounds
 FIRST_REDUCTION, TIGHTENING, FINEST_REDUCTION = 0.42, 0.7, 1e-10  # of a linear solve's residual
 
 
@@ -107,14 +107,14 @@ def macqueen_bounds(
     for _ in range(MOST_RESTARTS):
         while True:
             residual = bellman.residual(values)
-            backed_up, _, least, most, rounding = residual
+            _, backed_up, least, most, rounding = residual
             yield MacQueenBounds(
                 bellman.greedy.pair,
                 backed_up if base is None else base + backed_up,
                 below=(discount * least - rounding) / (1 - discount),
                 above=(discount * most + rounding) / (1 - discount),
             )
-            if most - least <= 8 * rounding:
+            if residual.span <= 8 * rounding:
                 break
             values = evaluate(bellman, residual, clock)
         if abs(least) > 16 * rounding:
@@ -155,13 +155,12 @@ class AdaptiveEvaluation:
         values = self._solve_roughly(bellman, residual, clock)
         # Looking ahead raises values unevenly, which can hide all but one of the switches that
         # policy iteration would make. So after a round without headway, it sits one out.
-        span = residual.most - residual.least
-        has_stalled, self._span_to_beat = span > self._span_to_beat, np.inf
+        has_stalled, self._span_to_beat = residual.span > self._span_to_beat, np.inf
         is_costly = self.is_banded and bellman.shared is not None  # beside a backup and a solve
         if not has_stalled and not is_costly:
             pairs = bellman.greedy.pair.copy()
             look_ahead(bellman.choices, values, bellman.discount, 0.0, pairs, clock)
-            self._span_to_beat = 0.9 * span
+            self._span_to_beat = 0.9 * residual.span
         return values
 
     def _solve_roughly(self, bellman: Bellman, residual: Residual, clock: Clock) -> Floats:
@@ -171,10 +170,10 @@ class AdaptiveEvaluation:
         equations = chain.discounted(bellman.discount, rank=residual.backed_up)
         if self.is_banded:
             equations.look_for_band()
-        step = equations.estimate(residual.change, self._reduction)
+        step = equations.estimate(residual.change(), self._reduction)
         self.is_banded = equations.is_banded
         self._reduction = max(TIGHTENING * self._reduction, FINEST_REDUCTION)
-        return step - residual.change + residual.backed_up
+        return residual.values + step
 
 
 def sweep_while_fast(bellman: Bellman, residual: Residual, clock: Clock) -> tuple[Floats, bool]:
@@ -182,11 +181,10 @@ def sweep_while_fast(bellman: Bellman, residual: Residual, clock: Clock) -> tupl
 
     Also says whether it shrank enough.
     """
-    values, first_span = residual.backed_up, residual.most - residual.least
-    allowed = first_span / FAST_MIXING**2
+    values, allowed = residual.backed_up, residual.span / FAST_MIXING**2
     while True:
         clock.check()
         values, previous = bellman.follow(values), values
         span, allowed = span_of_change(values, previous), allowed * FAST_MIXING
-        if span <= SWEEP_REDUCTION * first_span or span > allowed:
+        if span <= SWEEP_REDUCTION * residual.span or span > allowed:
             return values, span <= allowed

@@ -32,11 +32,11 @@ class Incumbent:
         np.minimum(self.upper, upper, out=self.upper)
         lower[problem.model.terminal] = self.upper[problem.model.terminal] = 0.0
         value, ceiling = self._at_start(lower), self._at_start(self.upper)
-        met = ceiling - value <= problem.accepted_gap(value, ceiling) and self._meets(lower)
-        if met or value >= self._value:
+        meets_at_start = ceiling - value <= problem.accepted_gap(value, ceiling)
+        if meets_at_start or value >= self._value:
             self.pairs, self.lower, self.bias, self._value = pairs.copy(), lower, bias, value
         problem.report(self._value, max(self._value, ceiling))
-        self.is_final = met or problem.clock.expired()
+        self.is_final = (meets_at_start and self._meets_everywhere()) or problem.clock.expired()
 
     def solution(self, method: str) -> Solution:
         problem = self.problem
@@ -47,11 +47,10 @@ class Incumbent:
         return problem.solution(method, policy, bounds, bias=bias)
 
     def _at_start(self, values: Floats) -> float:
-        return float((self._weights * values[self._starts]).sum())
+        return float(np.einsum("i,i", self._weights, values[self._starts]))
 
-    def _meets(self, lower: Floats) -> bool:
-        """Whether the gap is acceptable at every state."""
-        problem = self.problem
+    def _meets_everywhere(self) -> bool:
+        problem, lower = self.problem, self.lower
         accepted: Floats | float | None = problem.tolerance
         if accepted is None:
             size = np.abs(lower, out=np.zeros(len(lower)), where=np.isfinite(lower))

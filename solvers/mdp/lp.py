@@ -21,6 +21,7 @@ from beliefkit.solvers.problem import Problem
 from beliefkit.solvers.solution import Solution
 
 MOST_ENTRIES = 5_000_000
+SET_UP_SECONDS_PER_ENTRY = 1e-6  # the solver does not count this towards its time limit
 WIDEST_REWARD = 1e6  # typical rewards; beyond this a penalty would only drown the others
 
 
@@ -106,17 +107,21 @@ def run_highs(objective: Any, constraints: list[Any], clock: Clock) -> bool:
 def _frequencies(
     problem: Problem, reward: Floats, flow: SparseMatrix, supply: Floats
 ) -> Floats | None:
-    """The optimal x, if one is found. HiGHS is quicker on the dual, which is over the values."""
-    if problem.clock.expired() or not len(reward):
+    """The optimal x, if one is found in time."""
+    clock = problem.clock.share(problem.clock.remaining() - SET_UP_SECONDS_PER_ENTRY * flow.nnz)
+    if clock.expired() or not len(reward):
         return None
     import cvxpy
 
     scaled = np.clip(reward / problem.typical_reward, -WIDEST_REWARD, WIDEST_REWARD)
-    values = cvxpy.Variable(len(supply))
-    no_advantage = flow.T @ values >= scaled
-    if not run_highs(cvxpy.Minimize(supply @ values), [no_advantage], problem.clock):
-        return None
-    return np.asarray(no_advantage.dual_value)
+    if problem.criterion.horizon is not None:  # HiGHS presolves the dual, over the values, faster
+        values = cvxpy.Variable(len(supply))
+        no_advantage = flow.T @ values >= scaled
+        found = run_highs(cvxpy.Minimize(supply @ values), [no_advantage], clock)
+        return np.asarray(no_advantage.dual_value) if found else None
+    taken = cvxpy.Variable(len(reward), nonneg=True)
+    found = run_highs(cvxpy.Maximize(scaled @ taken), [flow @ taken == supply], clock)
+    return np.asarray(taken.value) if found else None
 
 
 def _verify_finite(problem: Problem, pairs: list[Indices]) -> Solution | None:

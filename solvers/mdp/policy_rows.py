@@ -34,23 +34,19 @@ def allocate_policy_rows(first_pair: Indices, transition: Rows) -> PolicyRows | 
     return PolicyRows(np.full(states, -1, np.int32), np.empty(states), rows)
 
 
+@kernel(_nrt=False)
 def update_policy_rows(copy: PolicyRows, transition: Rows, reward: Floats, pairs: Indices) -> None:
     """Copy the rows of the states whose pair has changed."""
-    (changed,) = (copy.pair != pairs).nonzero()
-    taken = pairs[changed]
-    copy.pair[changed], copy.reward[changed] = taken, reward[taken]
-    _copy_rows(transition, taken, copy.transition, changed.astype(np.int32))
-
-
-@kernel(_nrt=False)
-def _copy_rows(source: Rows, source_rows: Indices, target: Rows, target_rows: Indices) -> None:
-    for place in range(len(source_rows)):
-        prefetch_rows(source, source_rows, place)
-        row, onto = source_rows[place], target_rows[place]
-        entry, slot = np.uint64(source.first[row]), np.uint64(target.first[onto])
-        while entry < np.uint64(source.first[row + 1]):
-            target.column[slot], target.weight[slot] = source.column[entry], source.weight[entry]
-            entry, slot = entry + ONE, slot + ONE
-        while slot < np.uint64(target.first[onto + 1]):
-            target.weight[slot] = 0.0
-            slot += ONE
+    first, column, weight = copy.transition
+    for state in range(len(pairs)):
+        pair = pairs[state]
+        if pair == copy.pair[state]:
+            continue
+        prefetch_rows(transition, pairs, state)
+        copy.pair[state], copy.reward[state] = pair, reward[pair]
+        entry, stop = np.uint64(transition.first[pair]), np.uint64(transition.first[pair + 1])
+        for slot in range(np.uint64(first[state]), np.uint64(first[state + 1])):
+            weight[slot] = 0.0
+            if entry < stop:
+                column[slot], weight[slot] = transition.column[entry], transition.weight[entry]
+            entry += ONE

@@ -33,7 +33,7 @@ def find_shared_rows(rows: Rows, states: int) -> SharedRows | None:
 
 @kernel(_nrt=False)
 def _number_rows(rows: Rows, slots: Indices, row_of: Indices, pair_of: Indices) -> int:
-    """Count the distinct rows. Gives 0 if `pair_of` fills up, or the first eighth all differ."""
+    """Count the distinct rows. Gives 0 if `pair_of` fills up, or the first sixteenth all differ."""
     count = 0
     for pair in range(len(row_of)):
         slot, row = _hash(rows, pair) & (len(slots) - 1), -1
@@ -45,7 +45,7 @@ def _number_rows(rows: Rows, slots: Indices, row_of: Indices, pair_of: Indices) 
                 break
             slot = (slot + 1) & (len(slots) - 1)
         if row < 0:
-            if count == len(pair_of) or count == pair > len(row_of) // 8:
+            if count == len(pair_of) or count == pair > len(row_of) // 16:
                 return 0
             row, slots[slot], pair_of[count] = count, count, pair
             count += 1

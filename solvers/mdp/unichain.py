@@ -7,7 +7,7 @@ effect ends, so its gain is 0 and its bias is its value.
 import numpy as np
 
 from beliefkit.framework.arrays import Floats, Indices
-from beliefkit.framework.kernels import kernel
+from beliefkit.framework.kernels import kernel, wide
 from beliefkit.solvers.chains.products import row_product
 from beliefkit.solvers.chains.skyline import Skyline, eliminate, substitute
 from beliefkit.solvers.mdp.bellman import Choices
@@ -56,7 +56,7 @@ def unichain_gain(choices: Choices, pairs: Indices, bias: Floats, discount: floa
         for entry in range(first[pairs[state]], first[pairs[state] + 1]):
             cells[state * states + column[entry]] = discount * weight[entry]
     factors = Skyline(begin, end, origin, cells, leak, pivot)
-    eliminate(factors)
+    eliminate(factors, wide(0), states)
     reference = -1
     for state in range(states):
         if pivot[state] == 0:

@@ -325,3 +325,12 @@ def test_replacing_a_slowly_ageing_machine_with_a_discount_near_one():
     solution = bk.solve(model, discount=1 - leak)
     assert solution.value * leak == pytest.approx(gain, rel=1e-5)
     assert len(solution.history) < 100  # rounds, where one for each age is the trap
+
+
+def test_a_slightly_higher_gain_far_away_is_found_in_few_rounds():
+    here, last = np.arange(3000), 2999
+    moves = [sparse_moves(np.where(here % last, here + way, here)[:, None], 1.0) for way in (1, -1)]
+    reward = (here == 0) + 1.0001 * (here == last)
+    solution = bk.solve(bk.TabularMDP(moves, np.c_[reward, reward]), average=True)
+    assert_brackets(solution, np.where(here > 0, 1.0001, 1))
+    assert len(solution.history) < 100

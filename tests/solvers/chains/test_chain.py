@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 from scipy import sparse
@@ -5,9 +7,9 @@ from scipy import sparse
 from beliefkit.framework.arrays import Rows
 from beliefkit.framework.criterion import Criterion
 from beliefkit.framework.errors import ModelError
-from beliefkit.solvers.chains import equations
+from beliefkit.solvers.chains import equations, sparse_lu
 from beliefkit.solvers.chains.chain import Chain, chain_values
-from beliefkit.solvers.clock import Clock
+from beliefkit.solvers.clock import Clock, OutOfTime
 
 AVERAGE, TOTAL = Criterion(average=True), Criterion()
 
@@ -124,6 +126,22 @@ def test_an_astronomically_long_climb_in_any_order(length, width):
 
 def test_a_total_that_cannot_be_solved_precisely_is_refused(monkeypatch):
     monkeypatch.setattr(equations, "MOST_WORK", 0)
-    matrix = sparse.kron(walk(150, np.r_[np.full(149, 0.3), 1]), walk(80, 0.5), "csr")
+    monkeypatch.setattr(equations, "REFINEMENTS", 1)
+    matrix = sparse.block_diag([0.999 * random_chain(3000, 3), [[1]]], "lil")
+    matrix[:-1, -1] = 0.001
     with pytest.raises(ModelError, match="cannot be computed"):
-        chain_values(Rows.of(matrix), -1.0 * (np.arange(150 * 80) < 149 * 80), TOTAL)
+        chain_values(Rows.of(matrix), -1.0 * (np.arange(3001) < 3000), TOTAL)
+
+
+@pytest.mark.parametrize("is_mesh", [True, False])
+def test_sparse_elimination_keeps_a_leak_that_subtraction_would_lose(is_mesh):
+    matrix = (sparse.kronsum(walk(60, 0.4), walk(40, 0.5)) / 2).tolil()
+    matrix.setdiag(0)
+    values = np.random.default_rng(5).uniform(1, 2, 2400)
+    right = matrix.sum(axis=1) * values - matrix @ values + 0.01 * values
+    factorise = partial(sparse_lu.factorise, Rows.of(matrix), is_mesh=is_mesh, most_work=np.inf)
+    np.testing.assert_allclose(factorise(np.full(2400, 0.01), Clock()).solve(right), values, 1e-12)
+    steps = factorise(np.full(2400, 1e-30), Clock()).solve(np.ones(2400))
+    np.testing.assert_allclose(steps, 1e30, rtol=1e-12)
+    with pytest.raises(OutOfTime):
+        factorise(np.full(2400, 0.01), Clock(0))
