@@ -6,7 +6,7 @@ Both sides read a file written by `bk.write`, since published files have rounded
 rescale and SARSOP does not. SARSOP stops at its time limit or at a gap of 0.001, and its time is
 the one that it reports, which leaves out loading the file. Ours is warm, from the compiled model to
 the solution with its policy. Memory is the peak resident size of the whole process, read from
-Linux's /proc. The second table has problems that played no part in tuning. The run fails if our
+Linux's /proc. The last table has problems that played no part in tuning. The run fails if our
 bounds miss SARSOP's, or if our policy's simulated return is more than four standard errors below
 our lower bound.
 """
@@ -33,12 +33,12 @@ TUNED = [
     *("hallway", "tag_avoid", "tiger-grid", "4x3.95", "4x5x2.95", "network", "aloha.10", "mit"),
     *("cit", "fourth", "iff", "milos-aaai97", "query.s3", "machine", "rock-sample-7-8"),
 ]
-HELD_OUT = ["query.s2", "web-ad", "saci-s100-a10-z31", "rock-sample-5-5", "corridor-50"]
-DECLARED = {
-    "rock-sample-7-8": lambda: RockSample(7, 8),
-    "rock-sample-5-5": lambda: RockSample(5, 5),
-    "corridor-50": lambda: corridor(50),
-}
+ALSO_TUNED = [
+    *("query.s2", "web-ad", "saci-s100-a10-z31", "paint.95", "stand-tiger.95"),
+    *("rock-sample-4-4", "rock-sample-5-5", "corridor-50"),
+]
+HELD_OUT = ["rock-sample-5-7", "rock-sample-6-3", "corridor-15", "corridor-200"]
+DECLARED = {"rock-sample": RockSample, "corridor": corridor}  # each followed by its sizes
 SMALLEST_GAP = 1e-3
 
 
@@ -89,9 +89,16 @@ def ours(path, gap, options):
     return outcome, every, runs.mean, runs.standard_error
 
 
+def model_named(name, corpus):
+    kind = name.rstrip("-0123456789")
+    if kind in DECLARED:
+        return DECLARED[kind](*map(int, re.findall(r"\d+", name)))
+    return bk.read(corpus / f"{name}.pomdp")
+
+
 def compare(name, options, folder):
     path = folder / f"{name}.pomdp"
-    bk.write(DECLARED[name]() if name in DECLARED else bk.read(options.corpus / path.name), path)
+    bk.write(model_named(name, options.corpus), path)
     peer = sarsop(path, options)
     gap = max(peer.upper - peer.lower, SMALLEST_GAP)
     with multiprocessing.get_context("fork").Pool(1) as pool:
@@ -137,7 +144,7 @@ def main():
     options = parser.parse_args()
     small = RockSample(5, 5)
     bk.simulate(small, bk.solve(small, method="point-based", tolerance=5).policy, episodes=2)
-    for names in [options.problems] if options.problems else [TUNED, HELD_OUT]:
+    for names in [options.problems] if options.problems else [TUNED, ALSO_TUNED, HELD_OUT]:
         table(names, options)
 
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from beliefkit.framework.arrays import Floats
 from beliefkit.solvers.clock import Clock
+from beliefkit.solvers.pomdp.dynamics import Dynamics
 from beliefkit.solvers.problem import Problem
 
 # Applies Bellman updates to flat values, in place, and returns the changes of its last pass. It
@@ -76,9 +77,36 @@ def anderson_iteration(
     return best
 
 
-def passes_per_sweep(work: float) -> int:
+def tighten(
+    dynamics: Dynamics,
+    sweep: Sweep,
+    upper: Floats,
+    accuracy: float,
+    clock: Clock,
+    most_sweeps: int,
+) -> Floats:
+    """Move upper bounds towards the fixed point of `sweep`, a relaxed Bellman update."""
+    if dynamics.finite:
+        values = upper.copy()
+        sweep(values)
+    elif dynamics.discount < 1:
+        leak = 1 - dynamics.discount
+        values, rise, _ = anderson_iteration(sweep, upper, accuracy * leak, clock, most_sweeps)
+        values = values + rise / leak
+    elif not np.isfinite(upper).all():
+        return upper
+    else:
+        # From above, a cycle that costs nothing would hold its value up for ever. From zero the
+        # iterates bound what ever longer runs earn, so they bound the total once none rises.
+        values, rise, _ = value_iteration(sweep, np.minimum(upper, 0), 0, clock, 10 * most_sweeps)
+        if rise > 0:
+            values = value_iteration(sweep, upper, 0, clock, most_sweeps).values
+    return np.minimum(upper, values, out=values)
+
+
+def passes_per_sweep(work: float, fewest: int = 3) -> int:
     """Enough passes, each of `work` multiplications, to outweigh the cost of extrapolating."""
-    return min(3 + int(100_000 / (work + 1)), 40)
+    return min(fewest + int(100_000 / (work + 1)), 40)
 
 
 def _apply(sweep: Sweep, guess: Floats) -> Iterate:

@@ -4,6 +4,7 @@ Each gives action values [place, action]. The optimum at a belief is at most the
 `belief @ values`, however early the clock stops the work.
 """
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -17,10 +18,10 @@ from beliefkit.solvers.clock import Clock
 from beliefkit.solvers.mdp.methods import auto as solve_mdp
 from beliefkit.solvers.pomdp.dynamics import Dynamics, extreme_values
 from beliefkit.solvers.pomdp.fixed_point import (
-    Sweep,
     anderson_iteration,
     fine_accuracy,
     passes_per_sweep,
+    tighten,
     value_iteration,
 )
 from beliefkit.solvers.pomdp.rows import entries_of, unsigned
@@ -50,7 +51,8 @@ def qmdp_values(problem: Problem, dynamics: Dynamics) -> Floats:
 def fast_informed_values(problem: Problem, dynamics: Dynamics, rough: bool = False) -> Floats:
     """Q(s, a) = r(s, a) + discount Σ_o max_a' Σ_s' P(s', o | s, a) Q(s', a').
 
-    `rough` stops sooner, for a caller that will go on to tighten the values.
+    `rough` stops at a small part of the spread between states' values, for a caller that will go
+    on to tighten them.
     """
     qmdp = qmdp_values(problem, dynamics)
     if problem.clock.expired():
@@ -58,46 +60,19 @@ def fast_informed_values(problem: Problem, dynamics: Dynamics, rough: bool = Fal
     accuracy = fine_accuracy(problem)
     if rough and problem.criterion.kind == "discounted":
         best = np.sort(qmdp.max(axis=1))
-        spread = best[len(best) // 2] - best[len(best) // 10]
+        spread = best[len(best) // 2] - best[len(best) // 10]  # quantiles ignore a few extremes
         accuracy = max(accuracy, 1e-3 * spread, 1e-2 * problem.accepted_gap(0, 0))
     work = qmdp.size * dynamics.moves_per_pair * dynamics.observations_per_move * dynamics.actions
-    passes = 1 if dynamics.finite else passes_per_sweep(work) - 2
+    passes = 1 if dynamics.finite else passes_per_sweep(work, fewest=1)
 
     def sweep(values: Floats) -> Floats:
-        return informed_sweep(dynamics, values.reshape(qmdp.shape), passes, problem.clock).ravel()
+        return _informed_sweep(dynamics, values.reshape(qmdp.shape), passes, problem.clock).ravel()
 
     values = tighten(dynamics, sweep, qmdp.ravel(), accuracy, problem.clock, MOST_SWEEPS)
     return values.reshape(qmdp.shape)
 
 
-def tighten(
-    dynamics: Dynamics,
-    sweep: Sweep,
-    upper: Floats,
-    accuracy: float,
-    clock: Clock,
-    most_sweeps: int,
-) -> Floats:
-    """Move upper bounds towards the fixed point of `sweep`, a relaxed Bellman update."""
-    if dynamics.finite:
-        values = upper.copy()
-        sweep(values)
-    elif dynamics.discount < 1:
-        leak = 1 - dynamics.discount
-        values, rise, _ = anderson_iteration(sweep, upper, accuracy * leak, clock, most_sweeps)
-        values = values + rise / leak
-    elif not np.isfinite(upper).all():
-        return upper
-    else:
-        # From above, a cycle that costs nothing would hold its value up for ever. From zero the
-        # iterates bound what ever longer runs earn, so they bound the total once none rises.
-        values, rise, _ = value_iteration(sweep, np.minimum(upper, 0), 0, clock, 10 * most_sweeps)
-        if rise > 0:
-            values = value_iteration(sweep, upper, 0, clock, most_sweeps).values
-    return np.minimum(upper, values, out=values)
-
-
-def informed_sweep(dynamics: Dynamics, values: Floats, passes: int, clock: Clock) -> Floats:
+def _informed_sweep(dynamics: Dynamics, values: Floats, passes: int, clock: Clock) -> Floats:
     """Apply the fast informed update to `values` in place, and return the last pass's changes."""
     change, sums = np.zeros(values.shape), np.zeros((dynamics.observations, dynamics.actions))
     possible = np.zeros(dynamics.observations, bool)
@@ -116,10 +91,9 @@ def _discounted_state_values(problem: Problem, dynamics: Dynamics) -> Floats:
         _qmdp_passes(dynamics, values, action_values, 1, clock.alarm())
         return values - before
 
-    # Extrapolation only misleads until news of the rewards has got around.
-    found = value_iteration(
-        sweep, np.zeros(dynamics.states), accuracy, clock, PLAIN_PASSES // passes
-    )
+    # Extrapolation only misleads until the rewards have propagated through the states.
+    guess, plain_sweeps = np.zeros(dynamics.states), math.ceil(PLAIN_PASSES / passes)
+    found = value_iteration(sweep, guess, accuracy, clock, plain_sweeps)
     if found.residual > accuracy and not clock.expired():
         found = anderson_iteration(sweep, found.values, accuracy, clock, MOST_SWEEPS)
     return np.minimum(found.values + found.rise / leak, extreme_values(dynamics, np.maximum))
@@ -154,31 +128,30 @@ def _can_stop(dynamics: Dynamics, clock: Clock) -> Flags:
     """[state, action]: whether an agent that is told each state one step late can then make sure
     that the rewards stop. An agent that is told nothing can do no better.
 
-    This is almost-sure reachability. Sets of pairs are coded as values for the informed update,
-    which without rewards gives -inf where some observation leaves no action that avoids -inf, and
-    otherwise a positive number where a positive one can be reached.
+    This is almost-sure reachability of the pairs from which every reward can be 0.
     """
-
-    def signs(reward: Floats, values: Floats) -> Floats:
-        """The fixed point of the update, with each value kept only as -inf, 0 or 1."""
-        while not clock.expired():
-            updated = values.copy()
-            informed_sweep(dynamics._replace(reward=reward), updated, 1, clock)
-            updated[updated > 0] = 1
-            if np.array_equal(updated, values):
-                break
-            values = updated
-        return values
-
-    paid = np.where(dynamics.reward == 0, 0, -np.inf)
-    resting = signs(paid, paid) == 0  # from these pairs, every reward can be 0 for ever
+    resting = _spread_marks(dynamics, np.where(dynamics.reward == 0, 0, -np.inf), clock) == 0
     doomed = np.zeros_like(resting)
     while True:
-        reward = np.where(doomed, -np.inf, resting)
-        hopeless = signs(reward, reward) <= 0
+        hopeless = _spread_marks(dynamics, np.where(doomed, -np.inf, resting), clock) <= 0
         if np.array_equal(hopeless, doomed) or clock.expired():
             return ~doomed
         doomed = hopeless
+
+
+def _spread_marks(dynamics: Dynamics, marks: Floats, clock: Clock) -> Floats:
+    """Pass marks [state, action] of -inf, 0 or 1 backwards by the informed update, to the end.
+
+    A pair gets -inf if after some observation every action risks -inf; or else 1 if it can reach 1.
+    """
+    while not clock.expired():
+        spread = marks.copy()
+        _informed_sweep(dynamics._replace(reward=marks), spread, 1, clock)
+        spread[spread > 0] = 1
+        if np.array_equal(spread, marks):
+            break
+        marks = spread
+    return marks
 
 
 @kernel(_nrt=False)

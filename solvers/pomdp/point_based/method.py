@@ -1,4 +1,4 @@
-"""`method="point-based"`."""
+"""`method="point-based"`: from a problem to a search, and from its bounds to a solution."""
 
 from dataclasses import replace
 
@@ -44,9 +44,8 @@ def point_based(problem: Problem) -> Solution:
     search = Search(work, dynamics, blind, informed)
     search.run(work)
     upper, graph = search.upper, search.lower.incumbent.policy_graph()
-    corner_values, values = np.split(upper.points.values, [upper.corners])
-    points = upper.beliefs(upper.interior), values
-    return graph_solution(problem, NAME, graph, corner_values, points, upper.at_start)
+    corner_values, beliefs, values = upper.export()
+    return graph_solution(problem, NAME, graph, corner_values, (beliefs, values), upper.at_start)
 
 
 def _without_horizon(
@@ -61,7 +60,6 @@ def _without_horizon(
     search.run(work, error)
     upper = search.upper
     graph = truncation.unroll(search.lower.incumbent.policy_graph(), blind, dynamics.actions)
-    corner_values, values = np.split(upper.points.values + error, [upper.corners])
-    informed[: upper.corners] = corner_values
-    points = upper.beliefs(upper.interior), values
+    corner_values, beliefs, values = upper.export()
+    informed[: upper.corners], points = corner_values + error, (beliefs, values + error)
     return graph_solution(problem, NAME, graph, informed, points, upper.at_start + error)

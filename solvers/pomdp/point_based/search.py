@@ -44,8 +44,7 @@ class Search:
     ) -> None:
         self.dynamics, self.rounds, self.breadth = dynamics, 0, USUAL_BREADTH
         self.lower = lower = LowerBound(problem, dynamics, blind)
-        is_far_sighted = not dynamics.finite and dynamics.effective_horizon > 2 * WARM_START_HORIZON
-        if is_far_sighted or lower.incumbent.value == -np.inf:
+        if not dynamics.finite and dynamics.discount > 1 - 0.5 / WARM_START_HORIZON:
             lower.take_over(_warm_start(problem, dynamics), float(informed.max()))
         informed = np.where(informed > -np.inf, informed, lower.endless_value)
         self.upper = UpperBound(dynamics, lower.cells, lower.start, informed, lower.clock)
@@ -124,7 +123,7 @@ def _warm_start(problem: Problem, dynamics: Dynamics) -> LowerBound:
 
     With a discount very near 1, thousands of backups in a row only raise the general level. Until
     they have, the newest node is the best at every belief, and the graph will not close well.
-    With no discount, backups cannot tell apart policies that all lose for ever.
+    With no discount, no number of backups finds a cycle that stops the losses.
     """
     discount = 1 - 1 / WARM_START_HORIZON
     problem = replace(problem, criterion=Criterion(None, discount), tolerance=None, history=[])

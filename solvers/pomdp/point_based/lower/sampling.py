@@ -35,6 +35,7 @@ MIXED_RUNS = Rows.of(
 
 LONGEST_WHOLE_RUN = 300  # steps, unless there is a horizon
 NEGLIGIBLE_GAP = 0.05  # a run ends once at most this part of the start's gap lies beyond it
+NEGLIGIBLE_CHANCE = 1e-13
 BELIEFS_A_ROUND = 100
 GREEDY_ROUNDS = (100, 200, 300, 400)  # beliefs; few rounds, since each has a fixed cost
 
@@ -88,7 +89,9 @@ def improve_along_runs(problem: Problem, lower: LowerBound, informed: Floats, ro
     for _ in range(rounds):
         if problem.report(lower.incumbent.value, upper):
             return
-        lower.improve(*sampler.sample(BELIEFS_A_ROUND, lower.gap_to(upper), 1e-13), upper)
+        lower.improve(
+            *sampler.sample(BELIEFS_A_ROUND, lower.gap_to(upper), NEGLIGIBLE_CHANCE), upper
+        )
 
 
 def imitate_greedy_policy(problem: Problem, lower: LowerBound, informed: Floats) -> None:
@@ -97,7 +100,7 @@ def imitate_greedy_policy(problem: Problem, lower: LowerBound, informed: Floats)
     for number, count in enumerate(GREEDY_ROUNDS):
         if problem.report(before := lower.incumbent.value, upper):
             return
-        beliefs, bounds = sampler.sample(count, lower.gap_to(upper), 1e-13)
+        beliefs, bounds = sampler.sample(count, lower.gap_to(upper), NEGLIGIBLE_CHANCE)
         bounds[np.arange(bounds.shape[1]) != bounds.argmax(axis=1)[:, None]] = -np.inf
         lower.improve(beliefs, bounds, upper)
         after = lower.incumbent.value
@@ -141,17 +144,7 @@ def _simulate(
         if guide == POLICY:
             action = node_action[node]
         elif guide == LOOKAHEAD:
-            greedy, highest = action, -np.inf
-            for offset in range(actions):
-                other = (greedy + offset) % actions
-                if bounds[step, other] <= highest:  # looking ahead only lowers a bound
-                    continue
-                value = propagate(dynamics, met, step, other, outcomes)
-                for signal in range(dynamics.observations):
-                    future = _action_bounds(informed, joint, signal, bounds[-1])[1]
-                    value += dynamics.discount * future
-                if value > highest:
-                    action, highest = other, value
+            action = _look_ahead(dynamics, informed, met, step, action, bounds, outcomes)
         elif guide == ORACLE:
             known = informed[layer * states + state]
             for other in range(actions):
@@ -170,6 +163,30 @@ def _simulate(
             depth, kind = 0, kind + 1
         weight *= dynamics.discount
     return len(runs.uniforms)
+
+
+@kernel(inline="always")
+def _look_ahead(
+    dynamics: Dynamics,
+    informed: Floats,
+    beliefs: Rows,
+    row: int,
+    greedy: int,
+    bounds: Floats,
+    outcomes: Outcomes,
+) -> int:
+    """The action whose bound is highest after one backup. The last row of `bounds` is spare."""
+    best, highest = greedy, -np.inf
+    for offset in range(dynamics.actions):
+        action = (greedy + offset) % dynamics.actions
+        if bounds[row, action] > highest:  # a backup only lowers a bound
+            value = propagate(dynamics, beliefs, row, action, outcomes)
+            for seen in range(dynamics.observations):
+                future = _action_bounds(informed, outcomes.joint, seen, bounds[-1])[1]
+                value += dynamics.discount * future
+            if value > highest:
+                best, highest = action, value
+    return best
 
 
 @inner_kernel

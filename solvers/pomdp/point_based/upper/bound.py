@@ -60,7 +60,7 @@ class UpperBound:
             values=informed.copy(),
             reward=np.zeros(informed.shape),
             span=np.full((*informed.shape, 2), -1, np.int32),
-            mixture=self._for_each_action(corners),
+            mixture=corners[:, None].repeat(self.actions, axis=1),
         )
         self.branches = Branches(
             belief=np.zeros(0, np.int32),
@@ -70,9 +70,8 @@ class UpperBound:
             choice=np.zeros(0, np.int32),
             mixture=np.zeros((0, self.actions), np.int32),
         )
-        row = self._mixtures.append(start)
-        self.root = self._add_points(row, self._for_each_action(row), np.zeros(1))  # [1]
-        self._point_with_key = {belief_keys(start).item(): self.root.item()}
+        self._point_with_key: dict[int, int] = {}
+        self.root = self._add_points(start, np.full((1, self.actions), -1), np.zeros(1))  # [1]
 
     @property
     def mixtures(self) -> Rows:
@@ -124,6 +123,11 @@ class UpperBound:
 
     def branch_keys(self, branches: Indices) -> Keys:
         return belief_keys(self.mixtures.take(self.branches.belief[branches]))
+
+    def export(self) -> tuple[Floats, Rows, Floats]:
+        """The corners' values, the other points' beliefs, and their values."""
+        values = self.points.values
+        return values[: self.corners], self.beliefs(self.interior), values[self.corners :]
 
     def columns(self) -> Columns:
         """The present points, as the linear programme needs them."""
@@ -203,14 +207,14 @@ class UpperBound:
         heads = beliefs.keep(kept)
         mass = np.add.reduceat(heads.weight, heads.first[:-1])
         heads.weight[:] /= mass.repeat(heads.sizes())
-        rows, is_cut = self._mixtures.append(heads), heads.sizes() < beliefs.sizes()
-        mixture = np.where(is_cut[:, None], rows[:, None], table.mixture[branches])
-        new = self._add_points(rows, mixture, table.lower[branches])
-        self._point_with_key.update(zip(belief_keys(heads).tolist(), new.tolist(), strict=True))
+        is_cut = heads.sizes() < beliefs.sizes()
+        mixture = np.where(is_cut[:, None], -1, table.mixture[branches])
+        new = self._add_points(heads, mixture, table.lower[branches])
         if is_cut.any():
             self.interpolate(columns, self.points, new[is_cut])
             self._evaluate_mixtures(new[is_cut])
-        # Each branch is now its point, in the place of its first kept entry, and the dropped ones.
+        # Each branch becomes a mixture of its point, which takes over its first kept entry, and of
+        # the corners that were dropped.
         lead, linked = kept.nonzero()[0][heads.first[:-1]], ~kept
         beliefs.column[lead], beliefs.weight[lead], linked[lead] = new, mass, True
         table.mixture[branches] = self._mixtures.append(beliefs.keep(linked))[:, None]
@@ -240,16 +244,15 @@ class UpperBound:
             return self.points.values
         return 0.9 * self.points.values + 0.1 * self.points.lower[:, None]
 
-    def _add_points(self, beliefs: Indices, mixture: Indices, lower: Floats) -> Indices:
-        new = self.points.append(
-            len(beliefs), belief=beliefs, lower=lower, span=-1, mixture=mixture
-        )
+    def _add_points(self, beliefs: Rows, mixture: Indices, lower: Floats) -> Indices:
+        """`mixture` is [belief, action]. Where it is -1, the corners bound the belief."""
+        rows = self._mixtures.append(beliefs)
+        mixture = np.where(mixture < 0, rows[:, None], mixture)
+        new = self.points.append(len(rows), belief=rows, lower=lower, span=-1, mixture=mixture)
+        self._point_with_key.update(zip(belief_keys(beliefs).tolist(), new.tolist(), strict=True))
         self._evaluate_mixtures(new)
         return new
 
     def _evaluate_mixtures(self, new: Indices) -> None:
         points = self.points
         points.values[new] = mixture_values(self.mixtures, points.mixture[new], points.values)
-
-    def _for_each_action(self, rows: Indices) -> Indices:
-        return rows[:, None].repeat(self.actions, axis=1)

@@ -104,13 +104,13 @@ def pass_on_visits(
             continue
         passed[turn], waiting[pair] = visits, 0.0
         if relaxed.span[pair, 0] < 0:
-            row = relaxed.pair_mixture[pair]
+            row = wide(relaxed.pair_mixture[pair])
             _add_visits(relaxed.mixtures, row, pair % actions, actions, visits, waiting)
         for branch in range(relaxed.span[pair, 0], relaxed.span[pair, 1]):
             for action in range(actions):
                 part = visits * relaxed.chance[branch] * policy[branch, action]
                 if part > 0:
-                    row = relaxed.branch_mixture[branch, action]
+                    row = wide(relaxed.branch_mixture[branch, action])
                     _add_visits(relaxed.mixtures, row, action, actions, part, waiting)
 
 
