@@ -7,7 +7,7 @@ observed outcomes to any that would make its q reach m. The least index is playe
 
 import math
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -59,7 +59,7 @@ class EmpiricalModel(NamedTuple):
 
 def _start(knowledge: Knowledge, seed: int) -> CompiledAlgorithm:
     pairs, states = knowledge.shape
-    saved = {
+    saved: dict[str, Any] = {
         "visits": np.zeros(pairs, np.int64),
         "rows": np.tile(knowledge.ordinary / knowledge.ordinary.sum(), (pairs, 1)),
         "rewards": knowledge.reward.copy(),

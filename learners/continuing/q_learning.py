@@ -2,7 +2,7 @@
 
 import math
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from pydantic import Field
@@ -43,7 +43,11 @@ class QTables(NamedTuple):
 
 def _start(knowledge: Knowledge, horizon: float, bonus: float, seed: int) -> CompiledAlgorithm:
     q = horizon + np.minimum(knowledge.reward, 0)  # a known penalty need not be tried
-    saved = {"visits": np.zeros(len(q), np.int64), "estimates": q, "ceilings": q.copy()}
+    saved: dict[str, Any] = {
+        "visits": np.zeros(len(q), np.int64),
+        "estimates": q,
+        "ceilings": q.copy(),
+    }
     tables = QTables(knowledge, horizon, bonus, **saved)
     return CompiledAlgorithm(Kernels(_decide, _learn, _play), tables, saved, knowledge.first_pair)
 

@@ -5,7 +5,7 @@ An episode ends just before some pair's visits would more than double.
 
 import math
 from functools import partial
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from pydantic import Field
@@ -75,7 +75,7 @@ class Statistics(NamedTuple):
 
 def _start(knowledge: Knowledge, delta: float, kl_sets: bool, seed: int) -> CompiledAlgorithm:
     pairs, states = knowledge.shape
-    saved = {
+    saved: dict[str, Any] = {
         "clock": np.zeros(3, np.int64),
         "visits": np.zeros(pairs, np.int64),
         "most_visits": np.zeros(pairs, np.int64),

@@ -77,7 +77,7 @@ class ModelGenerator:
     def _terminal(self, pick: Pick, states: int) -> Flags | None:
         if self.criterion != "total" and not (self.terminal and happens(pick, 2, 3)):
             return None
-        terminal = np.arange(states) == states - 1
+        terminal: Flags = np.arange(states) == states - 1
         terminal[0] |= states > 2 and happens(pick, 1, 4)
         return terminal
 

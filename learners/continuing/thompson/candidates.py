@@ -10,28 +10,23 @@ import numpy as np
 from beliefkit.framework.arrays import Floats, Indices
 from beliefkit.framework.errors import ImpossibleObservation
 from beliefkit.framework.kernels import kernel, wide
-from beliefkit.framework.sampling import Streams, streams, uniform
+from beliefkit.framework.sampling import uniform
 from beliefkit.learners.continuing.algorithm import CompiledAlgorithm, Kernels, entry_point
 from beliefkit.learners.continuing.assumptions import own_states
 from beliefkit.learners.continuing.gaps import gaps_of
 from beliefkit.learners.continuing.knowledge import Knowledge, reward_range, scale_rewards
 from beliefkit.learners.continuing.rollout import Rollout, take_steps_inline
-from beliefkit.learners.continuing.thompson.draws import MODELS, SMOOTHING, dense_model
-from beliefkit.learners.continuing.thompson.mixture import (
-    Mixture,
-    choose_policy,
-    find_slot,
-    has_rivals,
-    new_mixture,
-)
-from beliefkit.learners.continuing.thompson.schedule import (
+from beliefkit.learners.continuing.thompson.episodes import (
+    MODELS,
+    SMOOTHING,
     STEPS,
     STEPS_LEFT,
-    Schedule,
+    DynamicEpisodes,
     begin_episode,
     count_step,
-    new_schedule,
+    new_episodes,
 )
+from beliefkit.learners.continuing.thompson.mixture import find_slot, has_rivals
 from beliefkit.learners.posterior import logarithm
 from beliefkit.learners.reward_matching import REWARD_ROUNDING, match_logged, reward_noise
 from beliefkit.learners.task import Task
@@ -84,31 +79,16 @@ def candidates_of(task: Task) -> Candidates:
 
 
 class CandidateSampler(NamedTuple):
-    schedule: Schedule
-    mixture: Mixture
-    random: Streams
+    episodes: DynamicEpisodes
     candidates: Candidates
     log_weights: Floats  # [candidate]
     next_weights: Floats  # [candidate], scratch
-    model: Choices  # the last candidate under which DTS compared policies
-    bias: Floats  # [state], scratch
 
 
 def start(knowledge: Knowledge, candidates: Candidates, slots: int, seed: int) -> CompiledAlgorithm:
-    pairs, states = knowledge.shape
-    schedule, mixture = new_schedule(pairs), new_mixture(knowledge, slots)
-    random, log_weights = streams(seed, 2), candidates.log_prior.copy()
-    sampler = CandidateSampler(
-        schedule,
-        mixture,
-        random,
-        candidates,
-        log_weights,
-        next_weights=log_weights.copy(),
-        model=dense_model(knowledge),
-        bias=np.zeros(states),
-    )
-    saved = schedule._asdict() | mixture._asdict() | {"random": random, "log_weights": log_weights}
+    episodes, log_weights = new_episodes(knowledge, slots, seed), candidates.log_prior.copy()
+    sampler = CandidateSampler(episodes, candidates, log_weights, log_weights.copy())
+    saved = episodes.saved() | {"log_weights": log_weights}
     return _Algorithm(Kernels(_decide, _learn, _play), sampler, saved, knowledge.first_pair)
 
 
@@ -140,12 +120,12 @@ def _try_step(
     sampler: CandidateSampler, state: int, pair: int, next_state: int, low: float, high: float
 ) -> bool:
     """Learn from a step that paid between `low` and `high`, unless no candidate would be left."""
-    schedule, _, _, candidates, log_weights, next_weights, _, _ = sampler
+    episodes, candidates, log_weights, next_weights = sampler
     move, paid, is_possible = candidates.move[pair, next_state], candidates.paid, False
     rounding = REWARD_ROUNDING * abs(low) + candidates.reward_noise
     for candidate in range(len(log_weights)):
         weight = log_weights[candidate] + candidates.log_chance[move, candidate]
-        if schedule.clock[STEPS] == 0:
+        if episodes.clock[STEPS] == 0:
             weight += candidates.log_start[state, candidate]
         if len(paid) and not low - rounding <= paid[move, candidate] <= high + rounding:
             weight = -np.inf
@@ -154,7 +134,7 @@ def _try_step(
     if is_possible:
         for candidate in range(len(log_weights)):
             log_weights[candidate] = next_weights[candidate]
-        count_step(schedule, pair)
+        count_step(episodes, pair)
     return is_possible
 
 
@@ -164,9 +144,9 @@ def _draw_candidate(sampler: CandidateSampler, state: int) -> int:
     drawn, highest = 0, -np.inf
     for candidate in range(len(sampler.log_weights)):
         score = sampler.log_weights[candidate]
-        if sampler.schedule.clock[STEPS] == 0:
+        if sampler.episodes.clock[STEPS] == 0:
             score += sampler.candidates.log_start[state, candidate]
-        score -= math.log(-math.log(uniform(sampler.random, MODELS) + 2.0**-60))
+        score -= math.log(-math.log(uniform(sampler.episodes.random, MODELS) + 2.0**-60))
         if score > highest:
             drawn, highest = candidate, score
     return drawn
@@ -186,22 +166,22 @@ def _load_model(candidates: Candidates, candidate: int, model: Choices) -> None:
 
 @kernel(inline="always")
 def _plan_episode(sampler: CandidateSampler, state: int) -> None:
-    schedule, mixture, random, candidates, _, _, model, bias = sampler
+    episodes, candidates, _, _ = sampler
+    mixture, model, bias = episodes.mixture, episodes.model, episodes.bias
     candidate, gain = _draw_candidate(sampler, state), 0.0
     for each in range(len(bias)):
         mixture.best[each] = candidates.policy[candidate, each]
-    if has_rivals(mixture.weights, find_slot(mixture)):
+    if has_rivals(mixture.weights, find_slot(mixture)):  # only then is the model needed
         _load_model(candidates, candidate, model)
         gain = unichain_gain(model, mixture.best, bias, 1.0)
-    choose_policy(mixture, model, gain, schedule.clock[STEPS], random, bias)
-    begin_episode(schedule)
+    begin_episode(episodes, gain)
 
 
 @kernel(_nrt=False, inline="always")
 def _decide(sampler: CandidateSampler, state: int) -> int:
-    if sampler.schedule.clock[STEPS_LEFT] == 0:
+    if sampler.episodes.clock[STEPS_LEFT] == 0:
         _plan_episode(sampler, state)
-    return wide(sampler.mixture.policy[state])
+    return wide(sampler.episodes.mixture.policy[state])
 
 
 @kernel(_nrt=False, inline="always")
@@ -210,7 +190,7 @@ def _learn(
 ) -> None:
     # In an experiment, only a truth with no prior weight can rule out every candidate.
     if not _try_step(sampler, state, pair, next_state, reward, reward):
-        count_step(sampler.schedule, pair)
+        count_step(sampler.episodes, pair)
 
 
 @kernel(_nrt=False)

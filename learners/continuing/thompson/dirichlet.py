@@ -8,56 +8,39 @@ import numpy as np
 from beliefkit.framework.arrays import Floats
 from beliefkit.framework.errors import ModelError
 from beliefkit.framework.kernels import kernel, wide
-from beliefkit.framework.sampling import Streams, streams, uniform
+from beliefkit.framework.sampling import Streams, uniform
 from beliefkit.learners.continuing.algorithm import CompiledAlgorithm, Kernels
 from beliefkit.learners.continuing.knowledge import Counts, Knowledge
 from beliefkit.learners.continuing.rollout import Rollout, take_steps_inline
-from beliefkit.learners.continuing.thompson.draws import MODELS, SMOOTHING, dense_model
-from beliefkit.learners.continuing.thompson.gamma import large_gamma, small_gamma
-from beliefkit.learners.continuing.thompson.mixture import Mixture, choose_policy, new_mixture
-from beliefkit.learners.continuing.thompson.schedule import (
-    STEPS,
+from beliefkit.learners.continuing.thompson.episodes import (
+    MODELS,
+    SMOOTHING,
     STEPS_LEFT,
-    Schedule,
+    DynamicEpisodes,
     begin_episode,
     count_step,
-    new_schedule,
+    new_episodes,
 )
+from beliefkit.learners.continuing.thompson.gamma import large_gamma, small_gamma
 from beliefkit.learners.continuing.value_iteration import best_pair, relative_value_iteration
-from beliefkit.solvers.mdp.bellman import Choices
 from beliefkit.solvers.mdp.unichain import unichain_policy_iteration
 
 GUESS_TOLERANCE = 1e-4
 
 
 class DirichletSampler(NamedTuple):
-    schedule: Schedule
-    mixture: Mixture
-    random: Streams
+    episodes: DynamicEpisodes
     moves: Counts  # [pair, next state]
     concentration: float
     spread: Floats  # [state]: even shares over the states that the prior allows a move to
-    model: Choices  # the last one drawn
-    bias: Floats  # [state], scratch
     q: Floats  # [pair], scratch
 
 
 def start(knowledge: Knowledge, concentration: float, slots: int, seed: int) -> CompiledAlgorithm:
-    pairs, states = knowledge.shape
-    schedule, mixture = new_schedule(pairs), new_mixture(knowledge, slots)
-    random, moves = streams(seed, 2), np.zeros((pairs, states), np.int64)
-    sampler = DirichletSampler(
-        schedule,
-        mixture,
-        random,
-        moves,
-        concentration,
-        spread=knowledge.ordinary / knowledge.ordinary.sum(),
-        model=dense_model(knowledge),
-        bias=np.zeros(states),
-        q=np.zeros(pairs),
-    )
-    saved = schedule._asdict() | mixture._asdict() | {"random": random, "moves": moves}
+    episodes, moves = new_episodes(knowledge, slots, seed), np.zeros(knowledge.shape, np.int64)
+    spread = knowledge.ordinary / knowledge.ordinary.sum()
+    sampler = DirichletSampler(episodes, moves, concentration, spread, q=np.zeros(len(moves)))
+    saved = episodes.saved() | {"moves": moves}
     return CompiledAlgorithm(Kernels(_decide, _learn, _play), sampler, saved, knowledge.first_pair)
 
 
@@ -89,38 +72,37 @@ def draw_rows(
 
 
 @kernel(inline="always")
-def _guess_policy(model: Choices, rows: Floats, mixture: Mixture, bias: Floats, q: Floats) -> None:
+def _guess_policy(episodes: DynamicEpisodes, rows: Floats, q: Floats) -> None:
     """Give policy iteration a start that it need only confirm, if value iteration converges soon.
 
     A sweep for each state costs about as much as a few exact evaluations.
     """
+    (first_pair, _, reward, _), bias = episodes.model, episodes.bias
     states = len(bias)
     for state in range(states):
         bias[state] = 0.0
-    first_pair, _, reward, _ = model
     if relative_value_iteration(first_pair, reward, rows, GUESS_TOLERANCE, states, bias, q):
         for state in range(states):
-            mixture.best[state] = best_pair(first_pair, state, q)
+            episodes.mixture.best[state] = best_pair(first_pair, state, q)
 
 
 @kernel(inline="always")
 def _plan_episode(sampler: DirichletSampler) -> None:
-    schedule, mixture, random, moves, concentration, spread, model, bias, q = sampler
-    rows = model.transition.weight.reshape(moves.shape)
-    draw_rows(moves, concentration, spread, random, rows)
-    _guess_policy(model, rows, mixture, bias, q)
-    gain = unichain_policy_iteration(model, 1.0, mixture.best, bias, 1.0)
+    episodes, moves, concentration, spread, q = sampler
+    rows = episodes.model.transition.weight.reshape(moves.shape)
+    draw_rows(moves, concentration, spread, episodes.random, rows)
+    _guess_policy(episodes, rows, q)
+    gain = unichain_policy_iteration(episodes.model, 1.0, episodes.mixture.best, episodes.bias, 1.0)
     if math.isnan(gain):
         raise ModelError("policy iteration did not settle on a model drawn from the posterior")
-    choose_policy(mixture, model, gain, schedule.clock[STEPS], random, bias)
-    begin_episode(schedule)
+    begin_episode(episodes, gain)
 
 
 @kernel(_nrt=False, inline="always")
 def _decide(sampler: DirichletSampler, state: int) -> int:
-    if sampler.schedule.clock[STEPS_LEFT] == 0:
+    if sampler.episodes.clock[STEPS_LEFT] == 0:
         _plan_episode(sampler)
-    return wide(sampler.mixture.policy[state])
+    return wide(sampler.episodes.mixture.policy[state])
 
 
 @kernel(_nrt=False, inline="always")
@@ -128,7 +110,7 @@ def _learn(
     sampler: DirichletSampler, state: int, pair: int, reward: float, next_state: int
 ) -> None:
     sampler.moves[pair, next_state] += 1
-    count_step(sampler.schedule, pair)
+    count_step(sampler.episodes, pair)
 
 
 @kernel(_nrt=False)

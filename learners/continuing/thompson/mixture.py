@@ -10,9 +10,6 @@ import numpy as np
 
 from beliefkit.framework.arrays import Floats, Indices
 from beliefkit.framework.kernels import kernel
-from beliefkit.framework.sampling import Streams, uniform
-from beliefkit.learners.continuing.knowledge import Knowledge
-from beliefkit.learners.continuing.thompson.draws import POLICIES
 from beliefkit.solvers.mdp.bellman import Choices
 from beliefkit.solvers.mdp.unichain import unichain_gain
 
@@ -28,31 +25,28 @@ class Mixture(NamedTuple):
     weights: Floats  # [slot]: 0 if the slot is free
 
 
-def new_mixture(knowledge: Knowledge, slots: int) -> Mixture:
-    first = knowledge.first_pair[:-1]
-    return Mixture(first.copy(), first.copy(), np.tile(first, (slots, 1)), np.zeros(slots))
+def new_mixture(policy: Indices, slots: int) -> Mixture:
+    return Mixture(policy.copy(), policy.copy(), np.tile(policy, (slots, 1)), np.zeros(slots))
 
 
 @kernel(inline="always")
 def choose_policy(
-    mixture: Mixture, model: Choices, best_gain: float, steps: int, random: Streams, bias: Floats
+    mixture: Mixture, model: Choices, best_gain: float, steps: int, chance: float, bias: Floats
 ) -> None:
     """Mix in `best`, and draw `policy`. The model and the gain matter only if `has_rivals`."""
-    best, policy, policies, weights = mixture
-    chosen = best
-    if len(weights):
-        own, kept = find_slot(mixture), 0.0
-        if has_rivals(weights, own):
-            listed_gain = best_gain
-            for slot in range(len(weights)):
-                if weights[slot] > 0 and slot != own:
-                    gain = unichain_gain(model, policies[slot], bias, 1.0)
-                    listed_gain += weights[slot] * (gain - best_gain)
-            kept = kept_share(listed_gain, best_gain, steps)
-        mix(mixture, own, kept)
-        chosen = policies[draw_slot(weights, uniform(random, POLICIES))]
+    _, policy, policies, weights = mixture
+    own, kept = find_slot(mixture), 0.0
+    if has_rivals(weights, own):
+        listed_gain = best_gain
+        for slot in range(len(weights)):
+            if weights[slot] > 0 and slot != own:
+                gain = unichain_gain(model, policies[slot], bias, 1.0)
+                listed_gain += weights[slot] * (gain - best_gain)
+        kept = kept_share(listed_gain, best_gain, steps)
+    mix(mixture, own, kept)
+    drawn = draw_slot(weights, chance)
     for state in range(len(policy)):
-        policy[state] = chosen[state]
+        policy[state] = policies[drawn, state]
 
 
 @kernel(_nrt=False, no_cpython_wrapper=True)

@@ -15,8 +15,7 @@ from beliefkit.learners.continuing import confidence_sets, imed, ucrl
 from beliefkit.learners.continuing.gaps import gaps_of
 from beliefkit.learners.continuing.thompson import mixture
 from beliefkit.learners.continuing.thompson.dirichlet import draw_rows
-from beliefkit.learners.continuing.thompson.draws import SMOOTHING
-from beliefkit.learners.continuing.thompson.schedule import EPISODES
+from beliefkit.learners.continuing.thompson.episodes import EPISODES, SMOOTHING
 from beliefkit.learners.task import Task
 from beliefkit.models import JumpRiverSwim, RandomMDP, RiverSwim
 from beliefkit.solvers.mdp.unichain import unichain_policy_iteration
@@ -59,7 +58,7 @@ def gain_of(rows, reward, pairs):
 
 def drawn_rows(sampler):
     """A view [pair, next state] of the last model that it drew."""
-    return sampler.model.transition.weight.reshape(-1, len(sampler.bias))
+    return sampler.episodes.model.transition.weight.reshape(-1, len(sampler.episodes.bias))
 
 
 def dirichlet_rows(moves, concentration):
@@ -82,7 +81,7 @@ def test_the_schedule_and_the_counts(model, name, steps, seed):
     pairs = len(sampler.moves)
     lengths, doubled, visits = [], [], {}
     for time, (state, action, _) in enumerate(walk(agent, model, steps, seed)):
-        if sampler.schedule.clock[EPISODES] > len(lengths):
+        if sampler.episodes.clock[EPISODES] > len(lengths):
             assert sampler.moves.sum() == time
             assert drawn_rows(sampler).sum(axis=1) == pytest.approx(1, abs=1e-12)
             lengths, doubled, before = [*lengths, 0], [*doubled, False], dict(visits)
@@ -149,11 +148,13 @@ def test_the_planner_solves_smoothed_models(states, actions, seed, deterministic
     """Deterministic moves make periodic and disconnected models."""
     model = RandomMDP(states, actions, seed)
     sampler, random = bk.learner("tsde", model).algorithm.arrays, np.random.default_rng(seed)
-    rows, reward, bias = drawn_rows(sampler), sampler.model.reward, sampler.bias
+    rows, reward, bias = drawn_rows(sampler), sampler.episodes.model.reward, sampler.episodes.bias
     certain = np.eye(states)[random.integers(states, size=len(rows))]
     rows[:] = (1 - SMOOTHING) * (certain if deterministic else true_rows(model))
     rows += SMOOTHING / states
-    gain = unichain_policy_iteration(sampler.model, 1.0, sampler.mixture.best, bias, 1.0)
+    gain = unichain_policy_iteration(
+        sampler.episodes.model, 1.0, sampler.episodes.mixture.best, bias, 1.0
+    )
     residual = (reward + rows @ bias).reshape(states, -1).max(axis=1) - gain - bias
     assert np.abs(residual).max() < 1e-9 * (1 + np.ptp(bias))
     if not deterministic:
@@ -164,10 +165,10 @@ def test_the_planner_solves_smoothed_models(states, actions, seed, deterministic
 def test_a_large_drawn_model_gets_its_best_policy_too(model):
     agent = bk.learner("tsde", model)
     sampler = agent.algorithm.arrays
-    rows, reward = drawn_rows(sampler), sampler.model.reward
+    rows, reward = drawn_rows(sampler), sampler.episodes.model.reward
     for time, _ in enumerate(walk(agent, model, 400, 0)):
         if time % 100 == 0:
-            gain = gain_of(rows, reward, sampler.mixture.policy)
+            gain = gain_of(rows, reward, sampler.episodes.mixture.policy)
             assert gain == pytest.approx(gain_by_lp(rows, reward), abs=1e-8)
 
 
@@ -179,7 +180,7 @@ def test_the_policy_list(model, seed, has_family):
         source = bk.Family.over(model, observe_rewards=False, seed=model.seed + np.arange(4))
     agent = bk.learner("dts", source, seed=seed)
     sampler, episodes = agent.algorithm.arrays, 0
-    listing, reward = sampler.mixture, sampler.model.reward
+    listing, reward = sampler.episodes.mixture, sampler.episodes.model.reward
 
     def listed():
         live = listing.weights > 0
@@ -190,7 +191,7 @@ def test_the_policy_list(model, seed, has_family):
 
     before = {}
     for time, _ in enumerate(walk(agent, model, 300, seed)):
-        if sampler.schedule.clock[EPISODES] == episodes:
+        if sampler.episodes.clock[EPISODES] == episodes:
             continue
         episodes, after, best = episodes + 1, listed(), tuple(listing.best)
         assert len(after) == np.count_nonzero(listing.weights) <= episodes
@@ -230,7 +231,10 @@ def test_dts_that_keeps_no_weight_is_tsde(model, seed):
     class Forgetful(bk.DTS):
         def agent(self, task, seed):
             agent = super().agent(task, seed)
-            weights, decide = agent.algorithm.arrays.mixture.weights, agent.algorithm.decide
+            weights, decide = (
+                agent.algorithm.arrays.episodes.mixture.weights,
+                agent.algorithm.decide,
+            )
 
             def forget_and_decide(state):
                 weights[:] = 0
