@@ -153,7 +153,7 @@ def compare(name, criterion, solve, methods, tolerance, timer):
     print(
         f"| {name} | {criterion} | {theirs:.3f} ({method}) | {single:.3f} | {every:.3f} "
         f"| {theirs / single:.1f} | {theirs / every:.1f} "
-        f"| {their_memory:.0f} | {memory:.0f} |",
+        f"| {their_memory:.1f} | {memory:.1f} |",
         flush=True,
     )
     return theirs / single, theirs / every
@@ -175,7 +175,7 @@ def measure(name, options, timer):
     (single, every), (solution, memory) = our_seconds(average, timer), traced(average)
     if not solution.converged:
         raise SystemExit(f"{name}, average: the bounds have not met")
-    print(f"| {name} | average | | {single:.3f} | {every:.3f} | | | | {memory:.0f} |")
+    print(f"| {name} | average | | {single:.3f} | {every:.3f} | | | | {memory:.1f} |")
     return ratios
 
 
@@ -187,22 +187,22 @@ def warm_up():
             bk.solve(model, tolerance=1.0, **keywords)
 
 
-def tiny(timer):
+def ten_states(timer):
     """Compiles the peer's kernels too, before any child process needs them."""
     model = bk.TabularMDP(*random(10))
     peer = peer_of(model, 0.95)
-    theirs = {"horizon 10": lambda: backward_induction(peer, 10), "discount 0.95": peer.solve}
-    ours = {
-        "horizon 10": {"horizon": 10},
-        "discount 0.95": {"discount": 0.95},
-        "average": {"average": True},
-    }
-    lines = []
-    for criterion, keywords in ours.items():
-        sides = [partial(bk.solve, model, **keywords), theirs.get(criterion)]
-        times = [1e6 * seconds(side, timer, 200) for side in sides if side and side()]
-        lines.append(f"{criterion}: " + " against ".join(f"{t:.0f} µs" for t in times))
-    return "; ".join(lines)
+    solve = partial(bk.solve, model)
+
+    def timed(work):
+        work()
+        return f"{1e6 * seconds(work, timer, 200):.0f} µs"
+
+    return (
+        f"horizon 10: {timed(partial(solve, horizon=10))} "
+        f"against {timed(partial(backward_induction, peer, 10))}; "
+        f"discount 0.95: {timed(partial(solve, discount=0.95))} against {timed(peer.solve)}; "
+        f"average: {timed(partial(solve, average=True))}"
+    )
 
 
 def main():
@@ -215,7 +215,7 @@ def main():
     options = parser.parse_args()
     timer = time.process_time if options.cpu_time else time.perf_counter
     warm_up()
-    small, threads = tiny(timer), os.environ.get("NUMBA_NUM_THREADS", os.cpu_count())
+    small, threads = ten_states(timer), os.environ.get("NUMBA_NUM_THREADS", os.cpu_count())
     print(
         f"| Model | Criterion | QuantEcon, s | Ours, 1 thread | Ours, {threads} threads "
         f"| Ratio, 1 | Ratio, {threads} | QuantEcon, MB | Ours, MB |\n" + "|---" * 9 + "|"

@@ -15,7 +15,7 @@ from beliefkit.solvers.chains.products import EPSILON
 from beliefkit.solvers.chains.skyline import Band, Skyline, substitute
 from beliefkit.solvers.clock import Clock
 
-Solver: TypeAlias = Callable[[Floats], Floats]
+DirectSolver: TypeAlias = Callable[[Floats], Floats]
 
 REDUCTION = 1e-10  # of the residual, in each round of iterative refinement
 REFINEMENTS = 8
@@ -34,14 +34,14 @@ class _Reordered(NamedTuple):
 class Equations:
     """x = right + Q x, for any right side.
 
-    A narrow band is eliminated. Otherwise BiCGSTAB goes first, and elimination takes over if
-    it stalls. The two complement each other: the graphs that would fill the factors are those that
-    mix fast. BiCGSTAB is quickest if the chain mostly moves to states of higher `rank`.
+    A narrow band is eliminated. Otherwise BiCGSTAB goes first, and elimination takes over if it
+    stalls. The two complement each other: the graphs that would fill the factors are those that mix
+    fast. BiCGSTAB is quickest if the chain mostly moves to states of higher `rank`.
     """
 
     def __init__(self, moves: Moves, clock: Clock, rank: Floats | None = None) -> None:
         self._moves, self._clock, self._rank = moves, clock, rank
-        self._direct: Solver | None = None
+        self._direct: DirectSolver | None = None
         self.is_precise = True  # whether every `solve` so far was exact up to rounding
         band = Band(moves)
         self.is_banded = band.is_narrow
@@ -88,12 +88,12 @@ class Equations:
             self._direct = self._eliminate_sparsely() or self._eliminate_band()
         return self._direct(right)
 
-    def _eliminate_band(self) -> Solver:
+    def _eliminate_band(self) -> DirectSolver:
         order, band = self._reordered
         factors, place = band.factorise(self._clock), np.argsort(order)
         return lambda right: _solve_band(factors, right[order])[place]
 
-    def _eliminate_sparsely(self) -> Solver | None:
+    def _eliminate_sparsely(self) -> DirectSolver | None:
         """Gives up once it has taken as long as the band would, provided that the band fits."""
         band, leak = self._reordered.band, self._moves.leak
         factors = sparse_lu.factorise(

@@ -1,8 +1,8 @@
 """Products of sparse rows with a vector.
 
 Two habits recur in the hot loops of this package and of the MDP solvers. Indices are unsigned,
-which spares numba's test for a negative one. Loops over a row use `while`, which LLVM leaves
-rolled up: unrolling costs more than it saves on rows of a few entries.
+which spares numba's test for a negative one. And LLVM unrolls a `for` loop but not a `while` loop,
+so `for` is used where memory sets the pace, and `while` where the overhead of a short row does.
 """
 
 import numpy as np
@@ -16,13 +16,11 @@ ONE = np.uint64(1)  # adding a plain 1 to an unsigned index would make it signed
 
 
 @kernel(_nrt=False, no_cpython_wrapper=True, forceinline=True, fastmath={"contract"})
-def row_product(rows: Rows, row: int | np.uint64, values: Floats) -> float:
+def row_product(rows: Rows, row: np.uint64, values: Floats) -> float:
     """rows[row] · values"""
-    entry, stop = np.uint64(rows.first[np.uint64(row)]), np.uint64(rows.first[np.uint64(row) + ONE])
     total = 0.0
-    while entry < stop:
+    for entry in range(np.uint64(rows.first[row]), np.uint64(rows.first[row + ONE])):
         total += rows.weight[entry] * values[np.uint32(rows.column[entry])]
-        entry += ONE
     return total
 
 

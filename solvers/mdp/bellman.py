@@ -12,7 +12,7 @@ from beliefkit.framework.arrays import Floats, Indices, Rows
 from beliefkit.framework.errors import ModelError
 from beliefkit.framework.kernels import in_parallel, kernel, thread_count
 from beliefkit.framework.table import Table
-from beliefkit.solvers.chains.products import EPSILON, multiply, row_product
+from beliefkit.solvers.chains.products import EPSILON, ONE, multiply, row_product
 from beliefkit.solvers.mdp.policy_rows import PolicyRows, allocate_policy_rows, update_policy_rows
 from beliefkit.solvers.mdp.shared_rows import SharedRows, find_shared_rows
 
@@ -20,6 +20,7 @@ TIE = 16 * EPSILON  # two sums that differ by this share of their size count as 
 SMALL_TABLE = 20_000  # entries, up to which no shortcut repays its set-up
 ENTRIES_FOR_A_THREAD = 200_000
 LEAST_SKIPPED = 0.5  # share of the states, below which action elimination saves nothing
+SAMPLED_STATES = 300  # to estimate that share
 
 
 class Choices(NamedTuple):
@@ -68,6 +69,8 @@ class Bellman:
     Callers must not change values that they have had backed up.
     """
 
+    _policy_reward: Floats  # [state]
+
     def __init__(self, choices: Choices, discount: float, *, share_rows: bool = True) -> None:
         self.choices, self.discount = choices, float(discount)
         states, entries = len(choices.first_pair) - 1, len(choices.transition.column)
@@ -92,8 +95,8 @@ class Bellman:
         drift = self._drift(values)
         if drift < math.inf:
             self.follow(values, out)
-        # With zero values no row need be read.
-        discount = self.discount if self._previous is not None or values.any() else 0.0
+        starts_from_zero = self._previous is None and not values.any()
+        discount = 0.0 if starts_from_zero else self.discount  # at 0, no row is read
         if self.shared is not None and discount:
             self._multiply(self.shared.pair, values, self.shared.expected)
 
@@ -109,41 +112,52 @@ class Bellman:
         backed_up = np.empty(len(values))
         self.backup(values, backed_up)
         size = float(np.abs(values).max()) + float(np.abs(backed_up).max())
-        require_representable(size / (1 - self.discount or 1.0))
+        require_representable(size / (1 - self.discount) if self.discount < 1 else size)
         change = backed_up - values
         least, most = float(change.min()), float(change.max())
         return Residual(values, backed_up, least, most, self._precision * size)
 
     def follow(self, values: Floats, out: Floats | None = None) -> Floats:
         """A backup that keeps to the `greedy` policy."""
-        result = np.empty(len(values)) if out is None else out
-        copy, (_, _, reward, transition) = self._policy_rows, self.choices
-        if copy is None:
-            if self._policy_is_new:
-                self._policy_reward = reward[self.greedy.pair]
-            self._multiply(self.greedy.pair, values, result)
-            result *= self.discount
-            result += self._policy_reward
+        out = np.empty(len(values)) if out is None else out
+        if self._policy_rows is None:
+            self._follow_in_table(values, out)
         else:
-            if self._policy_is_new:
-                update_policy_rows(copy, transition, reward, self.greedy.pair)
-
-            def follow_part(begin: int, end: int) -> None:
-                rows = copy.transition._replace(first=copy.transition.first[begin : end + 1])
-                q_values(rows, copy.reward[begin:end], values, self.discount, result[begin:end])
-
-            self._in_parts(follow_part, len(values))
+            self._follow_in_copy(self._policy_rows, values, out)
         self._policy_is_new = False
-        return result
+        return out
+
+    def _follow_in_table(self, values: Floats, out: Floats) -> None:
+        if self._policy_is_new:
+            self._policy_reward = self.choices.reward[self.greedy.pair]
+        self._multiply(self.greedy.pair, values, out)
+        out *= self.discount
+        out += self._policy_reward
+
+    def _follow_in_copy(self, copy: PolicyRows, values: Floats, out: Floats) -> None:
+        if self._policy_is_new:
+            update_policy_rows(copy, self.choices.transition, self.choices.reward, self.greedy.pair)
+
+        def follow_part(begin: int, end: int) -> None:
+            rows = copy.transition._replace(first=copy.transition.first[begin : end + 1])
+            q_values(rows, copy.reward[begin:end], values, self.discount, out[begin:end])
+
+        self._in_parts(follow_part, len(values))
 
     def _drift(self, values: Floats) -> float:
-        """How far any action can have gained on another since the last backup; or inf, if it is
-        quicker to look at every action again."""
+        """How far any action can have gained on another since the last backup.
+
+        It is given as inf if it would be quicker to look at every action again.
+        """
         if self._previous is None or self._is_small or self.shared is not None:
             return math.inf
+        sample = slice(None, None, 1 + len(values) // SAMPLED_STATES)
+        lead = self.greedy.lead[sample]
+        enough = LEAST_SKIPPED * len(lead)
+        if np.count_nonzero(lead > np.ptp(values[sample] - self._previous[sample])) < enough:
+            return math.inf  # the drift over all the states can only be more
         drift = span_of_change(values, self._previous)
-        skipped = np.count_nonzero(self.greedy.lead > drift)
-        return drift if skipped >= LEAST_SKIPPED * len(values) else math.inf
+        return drift if np.count_nonzero(lead > drift) >= enough else math.inf
 
     @cached_property
     def _policy_rows(self) -> PolicyRows | None:
@@ -178,8 +192,8 @@ def q_values(
     transition: Rows, reward: Floats, values: Floats, discount: float, out: Floats
 ) -> None:
     """out = reward + discount * transition · values"""
-    for row in range(np.uint64(len(out))):
-        out[row] = reward[row] + discount * row_product(transition, row, values)
+    for row in range(len(out)):
+        out[row] = reward[row] + discount * row_product(transition, np.uint64(row), values)
 
 
 @kernel(_nrt=False, fastmath={"contract"})
@@ -194,18 +208,22 @@ def maximise(
     out: Floats,
 ) -> None:
     """Write Tv and the greedy policy, except at states whose lead is more than `drift`."""
-    first_pair, action, reward, transition = choices
+    first_pair, action, reward, (first, column, weight) = choices
     for state in range(len(out)):
         if greedy.lead[state] > drift:
             greedy.lead[state] -= drift
             continue
         best, second, chosen = -np.inf, -np.inf, np.uint64(first_pair[state])
         for pair in range(chosen, np.uint64(first_pair[state + 1])):
-            value = reward[pair]
+            expected = 0.0
             if shared is not None:
-                value += discount * shared.expected[np.uint32(shared.row[pair])]
+                expected = shared.expected[np.uint32(shared.row[pair])]
             elif discount > 0:
-                value += discount * row_product(transition, pair, values)
+                entry, stop = np.uint64(first[pair]), np.uint64(first[pair + ONE])
+                while entry < stop:  # on short rows, a sixth quicker than `row_product`
+                    expected += weight[entry] * values[np.uint32(column[entry])]
+                    entry += ONE
+            value = reward[pair] + discount * expected
             # Arithmetic in place of a branch, which would be mispredicted half the time.
             chosen += (pair - chosen) * np.uint64(value - TIE * abs(value) > best + margin)
             loser = best if best < value else value

@@ -107,16 +107,17 @@ def macqueen_bounds(
     for _ in range(MOST_RESTARTS):
         while True:
             residual = bellman.residual(values)
-            _, backed_up, least, most, rounding = residual
+            backed_up, least, rounding = residual.backed_up, residual.least, residual.rounding
             yield MacQueenBounds(
                 bellman.greedy.pair,
                 backed_up if base is None else base + backed_up,
                 below=(discount * least - rounding) / (1 - discount),
-                above=(discount * most + rounding) / (1 - discount),
+                above=(discount * residual.most + rounding) / (1 - discount),
             )
             if residual.span <= 8 * rounding:
                 break
             values = evaluate(bellman, residual, clock)
+            del residual  # so that the old values are freed before the next backup
         if abs(least) > 16 * rounding:
             backed_up = backed_up + discount * least / (1 - discount)
         bellman = bellman.variant(advantages(bellman.choices, backed_up, discount), discount)
@@ -184,7 +185,8 @@ def sweep_while_fast(bellman: Bellman, residual: Residual, clock: Clock) -> tupl
     values, allowed = residual.backed_up, residual.span / FAST_MIXING**2
     while True:
         clock.check()
-        values, previous = bellman.follow(values), values
+        previous = values
+        values = bellman.follow(previous)
         span, allowed = span_of_change(values, previous), allowed * FAST_MIXING
         if span <= SWEEP_REDUCTION * residual.span or span > allowed:
             return values, span <= allowed

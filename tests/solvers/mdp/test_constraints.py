@@ -4,7 +4,6 @@ from scipy.optimize import linprog
 
 import beliefkit as bk
 from beliefkit import testing
-from beliefkit.framework.policies.mixed import MixedPolicy
 from beliefkit.framework.policies.states import RandomisedPolicy
 
 pytestmark = pytest.mark.filterwarnings("error::beliefkit.ApproximationWarning")
@@ -17,15 +16,9 @@ CRITERIA = {
 STAY, SWITCH, LEAVE = np.eye(2), np.eye(2)[::-1], np.eye(2)[[1, 1]]
 
 
-def earned(model, policy, average):
-    if isinstance(policy, MixedPolicy):
-        return policy.weight @ [earned(model, part, average) for part in policy.components]
-    return testing.policy_value(model, policy, average=average)
-
-
 def spent(model, cost, policy, average):
     other = bk.TabularMDP(**model.dense().keywords() | {"reward": cost, "final_reward": None})
-    return earned(other, policy, average)
+    return testing.policy_value(other, policy, average=average)
 
 
 def at_most(costs, limits):
@@ -38,7 +31,8 @@ def at_most(costs, limits):
 def assert_earns_and_keeps_to(model, solution, optimum, costs, limits, average):
     assert solution.method == "lp"
     assert solution.value == pytest.approx(optimum, rel=1e-7, abs=0)
-    assert earned(model, solution.policy, average) == pytest.approx(solution.value, rel=1e-9, abs=0)
+    earned = testing.policy_value(model, solution.policy, average=average)
+    assert earned == pytest.approx(solution.value, rel=1e-9, abs=0)
     for cost, limit in zip(costs, limits, strict=True):
         assert spent(model, cost, solution.policy, average) <= limit * (1 + 1e-9)
 
@@ -116,7 +110,7 @@ def test_average_reward_shares_time_between_classes_that_communicate():
     cost = np.array([[1, 0], [0, 0]])
     solution = bk.solve(model, average=True, constraints=[bk.AtMost(lambda *at: cost[at], 0.5)])
     assert solution.value == pytest.approx(0.6)
-    assert earned(model, solution.policy, True) == pytest.approx(0.6)
+    assert testing.policy_value(model, solution.policy, average=True) == pytest.approx(0.6)
     assert spent(model, cost, solution.policy, True) == pytest.approx(0.5)
 
 
