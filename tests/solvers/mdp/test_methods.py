@@ -278,6 +278,16 @@ def test_the_planning_kernel(seed, gain):
     np.testing.assert_allclose((reward + (transition @ bias).T).max(axis=1) - bias, gain, atol=1e-9)
 
 
+def test_the_planning_kernel_sees_small_gains_beside_a_huge_bias():
+    moves = {
+        "home": {"poor": ("home", 0.5), "good": ("home", 0.6)},
+        "pit": {"poor": ("home", -1e12)},
+    }
+    choices = Choices.of(deterministic(moves).table())
+    pairs = choices.first_pair[:-1].copy()
+    assert unichain_policy_iteration(choices, 1.0, pairs, np.empty(2), 1.0) == 0.6
+
+
 def test_with_no_time_to_fill_the_tables_the_bounds_are_still_true(monkeypatch):
     monkeypatch.setattr(finite, "GRACE", 0)
     model = bk.TabularMDP(large("grid", 2500), np.random.default_rng(6).normal(size=(2500, 4)))
