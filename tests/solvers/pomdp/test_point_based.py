@@ -315,6 +315,16 @@ def test_a_total_that_stops_only_by_following_the_observations():
     assert solution.converged and solution.value == pytest.approx(-0.5, rel=1e-3)
 
 
+def test_an_end_that_is_far_away_is_no_reason_to_refuse():
+    """Each rung is climbed half the time, so the chance of a straight climb underflows."""
+    rungs = 1200
+    ladder = 0.5 * (np.eye(rungs + 1) + np.eye(rungs + 1, k=1))
+    ladder[-1, -1] = 1
+    reward, blank = np.c_[[-1] * rungs + [0]], np.ones((1, rungs + 1, 1))
+    model = bk.TabularPOMDP([ladder], reward, emission=blank, start=np.eye(rungs + 1)[0])
+    assert bk.solve(model, method="blind").upper == pytest.approx(-2 * rungs)
+
+
 def test_too_many_stages_are_refused():
     with pytest.raises(bk.ModelError, match="too large"):
         solve(Tiger(), horizon=10**8)
