@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from beliefkit.framework.arrays import Floats, Indices, Rows
-from beliefkit.framework.kernels import kernel
+from beliefkit.framework.kernels import kernel, wide
 from beliefkit.solvers.chains.products import ONE
 from beliefkit.solvers.chains.triangles import Triangles
 from beliefkit.solvers.clock import Clock
@@ -68,7 +68,7 @@ def _eliminate_rows(matrix: Rows, leak: Floats, factors: Triangles, row: int) ->
     while row < states and first[row] + states <= len(column) and work < WORK_BETWEEN_CLOCK_READS:
         heap, listed_by[row] = [row], row  # the columns of this row, whose weights are in `dense`
         for given in range(matrix.first[row], matrix.first[row + 1]):
-            state = np.int64(matrix.column[given])
+            state = wide(matrix.column[given])
             dense[state], listed_by[state] = matrix.weight[given], row
             heapq.heappush(heap, state)
         filled = first[row]
@@ -84,7 +84,7 @@ def _eliminate_rows(matrix: Rows, leak: Floats, factors: Triangles, row: int) ->
                 dense[onward] += chance * weight[entry]
                 if listed_by[onward] != row:
                     listed_by[onward] = row
-                    heapq.heappush(heap, np.int64(onward))
+                    heapq.heappush(heap, wide(onward))
                 entry += ONE
         heapq.heappop(heap)  # a move to itself counts for nothing
         first_upper[row], leaving, dense[row] = filled, leak[row], 0.0

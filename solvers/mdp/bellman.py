@@ -102,7 +102,8 @@ class Bellman:
 
         def maximise_part(begin: int, end: int) -> None:
             choices = self.choices._replace(first_pair=self.choices.first_pair[begin : end + 1])
-            greedy = Greedy(*(field[begin:end] for field in self.greedy))
+            pair, action, lead = self.greedy
+            greedy = Greedy(pair[begin:end], action[begin:end], lead[begin:end])
             maximise(choices, self.shared, values, discount, margin, drift, greedy, out[begin:end])
 
         self._in_parts(maximise_part, len(values))

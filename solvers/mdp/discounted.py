@@ -44,10 +44,12 @@ def modified_policy_iteration(problem: Problem) -> Solution:
 
 
 @solver("policy-iteration", "mdp", ["discounted"])
-def policy_iteration(
-    problem: Problem, pairs: Indices | None = None, method: str = "policy-iteration"
-) -> Solution:
-    """`pairs` is a policy to start from."""
+def policy_iteration(problem: Problem) -> Solution:
+    return policy_iteration_from(problem, None, "policy-iteration")
+
+
+def policy_iteration_from(problem: Problem, pairs: Indices | None, method: str) -> Solution:
+    """Start from the policy `pairs`, or else from the one with the best immediate rewards."""
     values = None
     if pairs is not None:
         with suppress(OutOfTime):

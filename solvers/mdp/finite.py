@@ -1,5 +1,7 @@
 """Backward induction over a finite horizon: v[stage] = T v[stage + 1]."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from beliefkit.framework.arrays import Floats, Indices
@@ -27,7 +29,7 @@ GRACE = 0.1  # seconds by which that may overrun
 
 
 @solver("backward-induction", "mdp", ["finite"])
-def backward_induction(problem: Problem, method: str = "backward-induction") -> Solution:
+def backward_induction(problem: Problem) -> Solution:
     model, horizon = problem.model, problem.criterion.horizon or 0
     states = len(model.states)
     if horizon * states > MOST_DECISIONS:
@@ -47,12 +49,12 @@ def backward_induction(problem: Problem, method: str = "backward-induction") -> 
         lower, upper = _fill_with_earliest_rule(problem, values, choice, unsolved)
     else:
         choice, lower, upper = _broadcast_last_rule(problem, values, choice)
-    return finite_solution(problem, method, choice, lower[:horizon], upper[:horizon])
+    return finite_solution(problem, "backward-induction", choice, lower[:horizon], upper[:horizon])
 
 
 @solver("value-iteration", "mdp", ["finite"])
 def value_iteration(problem: Problem) -> Solution:
-    return backward_induction(problem, "value-iteration")
+    return replace(backward_induction(problem), method="value-iteration")
 
 
 def finite_solution(

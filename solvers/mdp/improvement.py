@@ -33,7 +33,7 @@ def look_ahead(
 
 @kernel(_nrt=False, no_cpython_wrapper=True, forceinline=True, fastmath={"contract"})
 def advantage_of(
-    choices: Choices, pair: np.uint64, state: np.uint64, values: Floats, discount: float
+    choices: Choices, pair: int | np.uint64, state: int | np.uint64, values: Floats, discount: float
 ) -> tuple[float, float]:
     """A pair's advantage, and 1 - discount * its chance of staying in the state."""
     first, column, weight = choices.transition
@@ -73,7 +73,7 @@ def improve(
             if pair == np.uint64(pairs[state]):
                 to_beat = advantage + rounding + margin
             if advantage - rounding > best:
-                best, chosen = advantage - rounding, pair
+                best, chosen = advantage - rounding, np.uint64(pair)
         if best > to_beat:
             pairs[state] = chosen
             switches += 1

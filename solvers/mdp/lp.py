@@ -5,6 +5,7 @@ to flow x = supply and x >= 0. An LP solver works to fixed tolerances, so its an
 policy and never as a value. That policy is evaluated exactly, and improved if need be.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -42,7 +43,7 @@ def solve_finite(problem: Problem) -> Solution:
         pairs = [first_pairs(table, own) for table, own in zip(tables, stages, strict=True)]
         if (solution := _verify_finite(problem, pairs)) is not None:
             return solution
-    return finite.backward_induction(problem, "lp")
+    return replace(finite.backward_induction(problem), method="lp")
 
 
 def solve_discounted(problem: Problem) -> Solution:
@@ -50,9 +51,8 @@ def solve_discounted(problem: Problem) -> Solution:
     table = problem.model.table()
     flow = _leaving(table) - problem.criterion.discount * _entering(table)
     taken = _frequencies(problem, table.reward, flow, np.ones(flow.shape[0]))
-    return discounted.policy_iteration(
-        problem, None if taken is None else first_pairs(table, taken), "lp"
-    )
+    pairs = None if taken is None else first_pairs(table, taken)
+    return discounted.policy_iteration_from(problem, pairs, "lp")
 
 
 def solve_average(problem: Problem) -> Solution:
@@ -66,7 +66,7 @@ def solve_average(problem: Problem) -> Solution:
     if taken is not None:
         recurrent, transient = (first_pairs(table, half) for half in np.split(taken, 2))
         pairs = np.where(taken[recurrent] > 0, recurrent, transient)
-    return average.policy_iteration(problem, pairs, "lp")
+    return average.policy_iteration_from(problem, pairs, "lp")
 
 
 def solve_total(problem: Problem) -> Solution:

@@ -54,8 +54,8 @@ def value_iteration(problem: Problem) -> Solution:
 
 
 @solver("modified-policy-iteration", "mdp", ["total"])
-def modified_policy_iteration(problem: Problem, resting: Resting | None = None) -> Solution:
-    return PolicyIteration(problem, look_ahead, resting).solve("modified-policy-iteration")
+def modified_policy_iteration(problem: Problem) -> Solution:
+    return PolicyIteration(problem, look_ahead).solve("modified-policy-iteration")
 
 
 @solver("policy-iteration", "mdp", ["total"])

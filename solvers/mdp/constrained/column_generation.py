@@ -109,10 +109,11 @@ class ColumnGeneration:
         problem, scale = self._problem, math.inf
         tolerated = np.maximum(self._mixed(self._excess), 0.0)  # what phase one left
         excess = self._excess - tolerated[:, None]
-        while (
-            size := max(self._mixed(np.abs(self._values)), problem.typical_reward)
-        ) < scale / 100:
-            scale = float(size)
+        while True:
+            size = max(float(self._mixed(np.abs(self._values))), problem.typical_reward)
+            if size >= scale / 100:
+                return
+            scale = size
             self._mix = best_mix(self._values, excess, scale, problem.clock) or self._mix
 
     def _report(self) -> bool:

@@ -25,11 +25,12 @@ class Limit:
         self.name = "the cost" if name == "<lambda>" else name
         if not isinstance(constraint.limit, Real) or not float(constraint.limit) > -math.inf:
             raise ModelError(f"the limit on {self.name} cannot be {constraint.limit!r}")
-        self.given = float(constraint.limit)
+        self.given: float = float(constraint.limit)
         costs = self._tabulate(model)
-        self.unit = _unit(self.given, costs)
-        self.costs = [cost / self.unit for cost in costs]  # [stage][pair], or one stage for all
-        self.limit = self.given / self.unit
+        self.unit: float = _unit(self.given, costs)
+        # [stage][pair], with one stage if all are alike
+        self.costs: list[Floats] = [cost / self.unit for cost in costs]
+        self.limit: float = self.given / self.unit
 
     def _tabulate(self, model: Tabular) -> list[Floats]:
         by_stage = takes_stage(self._cost)

@@ -2,7 +2,6 @@
 
 import copy
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -11,10 +10,11 @@ from beliefkit.framework.errors import ModelError
 from beliefkit.framework.labels import show
 from beliefkit.framework.policies.states import StatePolicy
 from beliefkit.framework.tabular import Tabular
-from beliefkit.solvers.mdp import total
 from beliefkit.solvers.mdp.constrained.limits import Limit
 from beliefkit.solvers.mdp.constrained.occupancy import Occupancy, occupancy_of
+from beliefkit.solvers.mdp.improvement import look_ahead
 from beliefkit.solvers.mdp.structure import end_components
+from beliefkit.solvers.mdp.total import PolicyIteration, Resting
 from beliefkit.solvers.mdp.unbounded import name_states
 from beliefkit.solvers.problem import Problem
 from beliefkit.solvers.registry import Solver
@@ -27,7 +27,7 @@ class Lagrangian:
         self._problem, self._limits, self._solve = problem, limits, unconstrained
         if problem.criterion.kind == "total" and limits:
             resting = _resting_at_any_prices(problem, limits)
-            self._solve = partial(total.modified_policy_iteration, resting=resting)
+            self._solve = lambda priced: PolicyIteration(priced, look_ahead, resting).solve("lp")
 
     def maximise(self, prices: Floats, reward_weight: float = 1.0) -> tuple[Occupancy, float]:
         """The policy with the most reward_weight * value - prices · excess, and a bound on that."""
@@ -53,7 +53,7 @@ class Lagrangian:
         return priced
 
 
-def _resting_at_any_prices(problem: Problem, limits: list[Limit]) -> total.Resting:
+def _resting_at_any_prices(problem: Problem, limits: list[Limit]) -> Resting:
     """Under total reward, a policy may rest only where it neither earns nor spends.
 
     No other policy need be considered, provided that going round a cycle never helps.
@@ -71,7 +71,7 @@ def _resting_at_any_prices(problem: Problem, limits: list[Limit]) -> total.Resti
                 "to constrain such a model, give a horizon or a discount, or ask for average reward"
             )
     free = (table.reward == 0) & np.all([limit.costs[0] == 0 for limit in limits], axis=0)
-    resting = total.Resting.of(table, free)
+    resting = Resting.of(table, free)
     if model.start[resting.dead_end].any():
         raise ModelError(
             f"{model.name} has no policy with a finite total reward and finite costs: none is sure "
