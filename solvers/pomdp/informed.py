@@ -28,22 +28,24 @@ from beliefkit.solvers.pomdp.rows import entries_of, unsigned
 from beliefkit.solvers.problem import Problem
 
 PLAIN_PASSES = 40
-MOST_SWEEPS = 2000
+MOST_QMDP_SWEEPS, MOST_INFORMED_SWEEPS = 100, 2000
 
 
 def qmdp_values(problem: Problem, dynamics: Dynamics) -> Floats:
     """Q(s, a) = r(s, a) + discount Σ_s' T(s' | s, a) max_a' Q(s', a').
 
-    The MDP solver's kernels take seconds to compile, so it is used only for total reward.
+    The MDP solver takes seconds to compile, so it is kept for where plain sweeps will not do.
     """
     if dynamics.is_total:
-        return _action_values(dynamics, _total_state_values(problem, dynamics))
+        state_values = _solve_mdp(problem)  # which refuses totals that are unbounded even so
+        _refuse_endless_loss(problem, dynamics)
+        return _action_values(dynamics, state_values)
     if not dynamics.finite:
         return _action_values(dynamics, _discounted_state_values(problem, dynamics))
     ceiling = extreme_values(dynamics, np.maximum)
     future = dynamics.discount * np.append(ceiling[1:], 0)
-    values = dynamics.reward.reshape(dynamics.layers, -1) + future[:, None]
-    values = values.reshape(dynamics.reward.shape)
+    by_layer = dynamics.reward.reshape(dynamics.layers, -1) + future[:, None]
+    values: Floats = by_layer.reshape(dynamics.reward.shape)  # for layers that time runs out on
     _qmdp_passes(dynamics, np.empty(len(values)), values, 1, problem.clock.alarm())
     return values
 
@@ -68,7 +70,7 @@ def fast_informed_values(problem: Problem, dynamics: Dynamics, rough: bool = Fal
     def sweep(values: Floats) -> Floats:
         return _informed_sweep(dynamics, values.reshape(qmdp.shape), passes, problem.clock).ravel()
 
-    values = tighten(dynamics, sweep, qmdp.ravel(), accuracy, problem.clock, MOST_SWEEPS)
+    values = tighten(dynamics, sweep, qmdp.ravel(), accuracy, problem.clock, MOST_INFORMED_SWEEPS)
     return values.reshape(qmdp.shape)
 
 
@@ -95,15 +97,17 @@ def _discounted_state_values(problem: Problem, dynamics: Dynamics) -> Floats:
     guess, plain_sweeps = np.zeros(dynamics.states), math.ceil(PLAIN_PASSES / passes)
     found = value_iteration(sweep, guess, accuracy, clock, plain_sweeps)
     if found.residual > accuracy and not clock.expired():
-        found = anderson_iteration(sweep, found.values, accuracy, clock, MOST_SWEEPS)
-    return np.minimum(found.values + found.rise / leak, extreme_values(dynamics, np.maximum))
+        found = anderson_iteration(sweep, found.values, accuracy, clock, MOST_QMDP_SWEEPS)
+    values = np.minimum(found.values + found.rise / leak, extreme_values(dynamics, np.maximum))
+    if found.residual > accuracy and not clock.expired():
+        return np.minimum(values, _solve_mdp(problem))
+    return values
 
 
-def _total_state_values(problem: Problem, dynamics: Dynamics) -> Floats:
-    """The MDP solver also refuses, by name, totals that are unbounded with the state in view."""
+def _solve_mdp(problem: Problem) -> Floats:
+    """[state]: an upper bound on the optimum with the state in view."""
     bounds = solve_mdp(replace(problem, history=[], tolerance=fine_accuracy(problem))).bounds
     assert isinstance(bounds, StateBounds)
-    _refuse_endless_loss(problem, dynamics)
     return np.asarray(bounds.upper[0])
 
 
@@ -131,7 +135,7 @@ def _can_stop(dynamics: Dynamics, clock: Clock) -> Flags:
     This is almost-sure reachability of the pairs from which every reward can be 0.
     """
     resting = _spread_marks(dynamics, np.where(dynamics.reward == 0, 0, -np.inf), clock) == 0
-    doomed = np.zeros_like(resting)
+    doomed = np.zeros(resting.shape, bool)
     while True:
         hopeless = _spread_marks(dynamics, np.where(doomed, -np.inf, resting), clock) <= 0
         if np.array_equal(hopeless, doomed) or clock.expired():

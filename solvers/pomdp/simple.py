@@ -6,7 +6,7 @@ from beliefkit.framework.arrays import Floats
 from beliefkit.solvers.pomdp.dynamics import Dynamics, dynamics_of
 from beliefkit.solvers.pomdp.informed import fast_informed_values, qmdp_values
 from beliefkit.solvers.pomdp.point_based.lower.bound import LowerBound
-from beliefkit.solvers.pomdp.point_based.lower.sampling import imitate_greedy_policy
+from beliefkit.solvers.pomdp.point_based.lower.sampling import improve_along_runs
 from beliefkit.solvers.pomdp.policy_graph import blind_graph
 from beliefkit.solvers.pomdp.solutions import (
     BOUNDS_LAYOUT,
@@ -18,6 +18,8 @@ from beliefkit.solvers.pomdp.solutions import (
 from beliefkit.solvers.problem import APPROXIMATE, Problem
 from beliefkit.solvers.registry import solver
 from beliefkit.solvers.solution import Solution
+
+ROUNDS = (100, 200, 300, 400)  # beliefs in each; they are few, since each has a fixed cost
 
 
 @solver("blind", "pomdp", CRITERIA, relative_tolerance=APPROXIMATE, converges=False)
@@ -52,6 +54,6 @@ def _greedy(
     work = reserving_time(problem, dynamics, SEARCH_LAYOUT)
     if not work.clock.expired():
         lower = LowerBound(work, dynamics, graph)
-        imitate_greedy_policy(work, lower, values)
+        improve_along_runs(work, lower, values, ROUNDS, greedy=True)
         graph = lower.incumbent.policy_graph()
     return graph_solution(problem, method, graph, values)

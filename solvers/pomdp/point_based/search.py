@@ -31,6 +31,7 @@ FEW_ROUNDS = 4
 MOST_POINTS_A_ROUND = 4000
 BACKUPS_PER_POINT = 4  # at sampled beliefs, and as many again at the busiest points
 WARM_START_HORIZON = 100  # steps
+WARM_START_ROUNDS = (100, 100, 100, 100)  # beliefs in each
 # Parts of the gap at the start.
 RELAXATION_ERROR = 0.02
 DROPPING_LOSS = 0.05  # from leaving negligible chances out of beliefs
@@ -130,5 +131,5 @@ def _warm_start(problem: Problem, dynamics: Dynamics) -> LowerBound:
     dynamics = dynamics._replace(discount=discount)
     lower = LowerBound(problem, dynamics, blind_graph(problem, dynamics))
     informed = fast_informed_values(problem, dynamics, rough=True)
-    improve_along_runs(problem, lower, informed, FEW_ROUNDS)
+    improve_along_runs(problem, lower, informed, WARM_START_ROUNDS, greedy=False)
     return lower

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy import sparse
 
 import beliefkit as bk
 from beliefkit.models import Tiger
@@ -15,6 +16,17 @@ def test_upper_bounds_on_tiger(method, upper):
     solution = bk.solve(Tiger(), method=method)
     assert solution.upper == pytest.approx(upper, rel=1e-6)
     assert bk.evaluate(Tiger(), solution.policy) >= solution.lower - 1e-9
+
+
+def test_qmdp_is_exact_where_values_spread_slowly():
+    """Walk left or right towards one paying state. With the start known, QMDP is the optimum."""
+    cells, goal, discount = np.arange(3000), 1000, 0.9999
+    stay = sparse.eye_array(len(cells), format="csr")
+    moves = [stay[np.clip(cells + step, 0, cells[-1])] for step in (-1, 1)]
+    reward, blank = np.c_[cells == goal, cells == goal] * 1.0, np.ones((2, len(cells), 1))
+    model = bk.TabularPOMDP(moves, reward, emission=blank, start=cells == 0, discount=discount)
+    upper = bk.solve(model, method="blind").upper
+    assert upper == pytest.approx(discount**goal / (1 - discount**2), rel=1e-7)
 
 
 def test_the_blind_tiger_policy_listens_for_ever():

@@ -22,7 +22,7 @@ class AlphaVectors(NamedTuple):
     cell: Indices  # [place]
     slot: Indices  # [place]
     first: Indices  # [cell + 1] -> column
-    count: Indices  # [cell]: the columns in use, from the cell's first on
+    used: Indices  # [cell]: the columns in use, from the cell's first on
     node: Indices  # [column]
     entries: Floats  # [slot, column]
 
@@ -75,7 +75,7 @@ def best_node(alphas: AlphaVectors, beliefs: Rows, row: int, sums: Floats) -> tu
     entry, end = beliefs.first[row], beliefs.first[row + 1]
     entries, slot, place, weight = alphas.entries, alphas.slot, beliefs.column, beliefs.weight
     cell = alphas.cell[place[entry]]
-    low, count = unsigned(alphas.first[cell]), unsigned(alphas.count[cell])
+    low, count = unsigned(alphas.first[cell]), unsigned(alphas.used[cell])
     for i in range(count):
         sums[i] = 0.0
     while entry + 4 <= end:  # four entries at a time saves most of the traffic to `sums`
@@ -149,11 +149,11 @@ def back_up(
                 for seen in range(len(edges)):
                     graph.successor[node, seen] = edges[seen]
         if best > known:
-            column = alphas.first[cell] + alphas.count[cell]
+            column = alphas.first[cell] + alphas.used[cell]
             for slot in range(node_vector(dynamics, cells, graph, node, row, batch.scratch)):
                 graph.vectors[node, slot] = batch.scratch.vector[slot]
                 alphas.entries[slot, column] = batch.scratch.vector[slot]
             alphas.node[column], batch.witness[node - first_new] = node, row
-            alphas.count[cell] += 1
+            alphas.used[cell] += 1
             node += 1
     return node - first_new

@@ -1,5 +1,6 @@
 """Beliefs to back up, sampled along simulated runs from the start."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -36,8 +37,7 @@ MIXED_RUNS = Rows.of(
 LONGEST_WHOLE_RUN = 300  # steps, unless there is a horizon
 NEGLIGIBLE_GAP = 0.05  # a run ends once at most this part of the start's gap lies beyond it
 NEGLIGIBLE_CHANCE = 1e-13
-BELIEFS_A_ROUND = 100
-GREEDY_ROUNDS = (100, 200, 300, 400)  # beliefs; few rounds, since each has a fixed cost
+NEGLIGIBLE_GAIN = 1e-3  # of the gap
 
 
 class _Runs(NamedTuple):
@@ -83,33 +83,26 @@ class BeliefSampler:
         return met.take(backwards), bounds[backwards]
 
 
-def improve_along_runs(problem: Problem, lower: LowerBound, informed: Floats, rounds: int) -> None:
-    """Raise the lower bound with no help from belief points."""
-    sampler, upper = BeliefSampler(lower, informed, MIXED_RUNS), _at_start(lower, informed)
-    for _ in range(rounds):
-        if problem.report(lower.incumbent.value, upper):
-            return
-        lower.improve(
-            *sampler.sample(BELIEFS_A_ROUND, lower.gap_to(upper), NEGLIGIBLE_CHANCE), upper
-        )
+def improve_along_runs(
+    problem: Problem, lower: LowerBound, informed: Floats, rounds: Sequence[int], greedy: bool
+) -> None:
+    """Raise the lower bound with no help from belief points, by so many beliefs in each round.
 
-
-def imitate_greedy_policy(problem: Problem, lower: LowerBound, informed: Floats) -> None:
-    """Raise the lower bound by the action that is best by `informed` alone, until gains fade."""
-    sampler, upper = BeliefSampler(lower, informed, GREEDY_RUNS), _at_start(lower, informed)
-    for number, count in enumerate(GREEDY_ROUNDS):
+    If `greedy`, runs and backups take only the action that is best by `informed`, and stop once a
+    round gains next to nothing.
+    """
+    sampler = BeliefSampler(lower, informed, GREEDY_RUNS if greedy else MIXED_RUNS)
+    upper = float((lower.start.weight @ informed[lower.start.column]).max())
+    for number, count in enumerate(rounds):
         if problem.report(before := lower.incumbent.value, upper):
             return
         beliefs, bounds = sampler.sample(count, lower.gap_to(upper), NEGLIGIBLE_CHANCE)
-        bounds[np.arange(bounds.shape[1]) != bounds.argmax(axis=1)[:, None]] = -np.inf
+        if greedy:
+            bounds[np.arange(bounds.shape[1]) != bounds.argmax(axis=1)[:, None]] = -np.inf
         lower.improve(beliefs, bounds, upper)
         after = lower.incumbent.value
-        if number > 0 and after - before < 1e-3 * (upper - after):
+        if greedy and number > 0 and after - before < NEGLIGIBLE_GAIN * (upper - after):
             return
-
-
-def _at_start(lower: LowerBound, informed: Floats) -> float:
-    return float((lower.start.weight @ informed[lower.start.column]).max())
 
 
 @kernel(_nrt=False)

@@ -45,9 +45,9 @@ def refine(
     Returns whether the visits were spread too narrowly to offer `budget` good candidates.
     """
     bound.compact()
-    watched = visits.reshape(-1, bound.actions).any(axis=1)
-    watched[bound.corners :] = True
-    bound.estimate_lower(alphas, bound.points, watched.nonzero()[0].astype(np.int32))
+    corners = np.unique(visits[: bound.corners * bound.actions].nonzero()[0] // bound.actions)
+    watched = np.concatenate([corners, bound.interior], dtype=np.int32)
+    bound.estimate_lower(alphas, bound.points, watched)
     step = _Refinement(bound, alphas, bound.columns(), budget, negligible)
     branches, merit = step.review_branches(visits)
     best = largest(merit, budget)
@@ -127,7 +127,7 @@ class _Refinement:
         pairs' spans of branches; or None if time or memory runs out."""
         bound = self.bound
         while bound.can_grow:
-            span = bound.points.span[points, bound.points.values[points].argmax(axis=1)]
+            span: Indices = bound.points.span[points, bound.points.values[points].argmax(axis=1)]
             if not len(undecided := points[span[:, 0] < 0]):
                 return span
             pairs = nearly_best_pairs(bound, undecided)

@@ -3,8 +3,7 @@
 import numpy as np
 
 from beliefkit.framework.arrays import Floats, Indices
-from beliefkit.solvers.pomdp.fixed_point import passes_per_sweep
-from beliefkit.solvers.pomdp.informed import tighten
+from beliefkit.solvers.pomdp.fixed_point import passes_per_sweep, tighten
 from beliefkit.solvers.pomdp.point_based.upper.bound import UpperBound
 from beliefkit.solvers.pomdp.point_based.upper.relaxation import (
     mixture_values,
@@ -13,6 +12,7 @@ from beliefkit.solvers.pomdp.point_based.upper.relaxation import (
 )
 
 MOST_SWEEPS = 100
+ENTRY_COST = 10  # multiplications, over a pass and the actions
 MOST_VISITING_PASSES = 12
 # An action is nearly the best if its bound falls short by no more than a part of the gap. That part
 # is the breadth over the effective horizon: what so many steps account for.
@@ -23,7 +23,8 @@ def solve_relaxation(bound: UpperBound, accuracy: float) -> None:
     """Lower the values to their fixed point, by modified policy iteration."""
     dynamics, relaxed, pairs = bound.dynamics, bound.relaxation(), _changeable_pairs(bound)
     flat, alarm = relaxed.values.reshape(-1), bound.clock.alarm()
-    passes = 1 if dynamics.finite else passes_per_sweep(10 * len(relaxed.mixtures.column))
+    work = ENTRY_COST * len(relaxed.mixtures.column)
+    passes = 1 if dynamics.finite else passes_per_sweep(work)
 
     def sweep(values: Floats) -> Floats:
         flat[pairs], change = values, np.zeros(len(pairs))
@@ -69,7 +70,7 @@ def _soft_policy(bound: UpperBound, breadth: float) -> Floats:
     so each action gets a part in proportion to (1 - shortfall / margin)²."""
     values = mixture_values(bound.mixtures, bound.branches.mixture, bound.points.values)
     parts, margin = _shortfalls(bound, values, bound.branches.lower, breadth)
-    np.minimum(parts, margin, out=parts)
+    np.minimum(parts, margin, out=parts)  # all in place, since this array can be the largest
     parts /= margin
     parts -= 1
     parts *= parts
