@@ -28,7 +28,10 @@ class Truncation:
         return self.spread * self.discount**self.stages
 
     def unroll(self, graph: PolicyGraph, blind: PolicyGraph, actions: int) -> PolicyGraph:
-        """A copy of `graph` for each of the first stages, leading into the horizon's `blind`."""
+        """A copy of `graph` for each of the first stages, leading into the horizon's `blind`.
+
+        Each copy's vectors give up the most that the switch to `blind` can cost from its stage.
+        """
         size, stage = len(graph.action), np.arange(self.stages, dtype=np.int32)
         copies, rest = size * self.stages, slice(self.stages * actions, None)
         edges = graph.successor + size * (stage[:, None, None] + 1)
@@ -53,9 +56,11 @@ def find_truncation(dynamics: Dynamics, error: float, most_nodes: float) -> Trun
     if not (dynamics.finite and dynamics.stride == 0 and 0 < dynamics.discount < 1 and error > 0):
         return None
     # Only the last layer's rewards differ, by the final reward.
-    ends = dynamics.reward[[*range(dynamics.states), *range(-dynamics.states, 0)]]
+    ends = dynamics.reward.reshape(dynamics.layers, -1)[[0, -1]]
     spread = (max(ends.max(), 0) - min(ends.min(), 0)) / (1 - dynamics.discount)
-    stages = 1 + int(math.log(error / max(spread, error)) / math.log(dynamics.discount))
+    stages = 1
+    if spread > error:
+        stages += int((math.log(error) - math.log(spread)) / math.log(dynamics.discount))
     if stages < dynamics.layers and stages * FEWEST_NODES <= most_nodes:
         return Truncation(stages, dynamics.discount, spread)
     return None

@@ -123,6 +123,11 @@ def test_a_horizon_too_long_to_matter_is_solved_without_it():
             assert low - 1e-6 <= exact.bounds.at(belief, stage)[0] <= high + 1e-6
 
 
+def test_any_tolerance_leaves_true_bounds_on_a_long_horizon():
+    solution = solve(Tiger(), horizon=1000, tolerance=math.inf)
+    assert solution.converged and solution.lower <= TIGER <= solution.upper
+
+
 @pytest.mark.parametrize("model", [Screening(), random_pomdp(1, states=4, horizon=6)])
 def test_bounds_are_true_at_every_belief_and_stage(model):
     solution, exact = solve(model), bk.solve(model, method="exact")

@@ -112,7 +112,7 @@ class UpperBound:
         )
 
     def is_expanded(self, pairs: Indices) -> Flags:
-        return np.greater_equal(self.points.span.reshape(-1, 2)[pairs, 0], 0)
+        return np.asarray(self.points.span.reshape(-1, 2)[pairs, 0] >= 0)
 
     def cell_of(self, points: Indices) -> Indices:
         mixtures = self.mixtures

@@ -26,6 +26,7 @@ SHORTLIST = 12  # points taken into the tableau at a time
 MOST_SHORTLISTS = 6
 MOST_TIGHT = 40  # constraints, and so points in one mixture
 LEAST_PIVOT = 1e-7
+TINY, HUGE = 1e-30, 1e36  # keep ratios within single precision
 
 
 class Columns(NamedTuple):
@@ -97,16 +98,16 @@ def allocate_tableau(cells: Cells, columns: Columns) -> Tableau:
 @kernel(_nrt=False, no_cpython_wrapper=True, fastmath=True)
 def load_target(slot_of: Indices, columns: Columns, target: Target, tableau: Tableau) -> None:
     """Set up the rows and each point's reach, which is 0 if it holds any other place."""
-    largest, shared, ends = tableau.reach, tableau.reduced_gain, columns.sparse.first[target.low :]
+    # For each point: its largest ratio to the belief, and how many places they share.
+    largest, shared = tableau.reach, tableau.reduced_gain
+    ends = columns.sparse.first[target.low :]
     for j in range(target.width):
-        largest[j], shared[j] = 1e-30, 0
+        largest[j], shared[j] = TINY, 0
     for row in range(len(target.place)):
         slot = slot_of[target.place[row]]
         tableau.slot[row], tableau.row[slot] = slot, row
-        chances, scale = (
-            columns.dense[slot, target.low :],
-            np.float32(1 / (target.chance[row] + 1e-30)),
-        )
+        chances = columns.dense[slot, target.low :]
+        scale = np.float32(1 / (target.chance[row] + TINY))
         for j in range(target.width):
             largest[j] = max(largest[j], scale * chances[j])
             shared[j] += np.float32(chances[j] > 0)
@@ -155,9 +156,8 @@ def _shortlist(
         reduced[j] = gain[j]
     for variable in range(1, tight + 1):
         row = ~nonbasic[variable]
-        price = np.float32(
-            max(tableau.entries[variable, len(target.place)] / target.chance[row], -1e36)
-        )
+        dual = tableau.entries[variable, len(target.place)] / target.chance[row]
+        price = np.float32(max(dual, -HUGE))
         chances = columns.dense[tableau.slot[row], target.low :]
         for j in range(target.width):
             reduced[j] += price * chances[j]
