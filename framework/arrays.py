@@ -54,6 +54,19 @@ class Rows(NamedTuple):
             np.arange(count + 1, dtype=np.int32), np.asarray(columns, np.int32), np.ones(count)
         )
 
+    @classmethod
+    def allocate(cls, count: int, entries: int) -> Self:
+        """Room for a kernel to write so many rows and entries."""
+        return cls(np.zeros(count + 1, np.int32), np.empty(entries, np.int32), np.empty(entries))
+
+    def head(self, count: int) -> "Rows":
+        """A view of the first `count` rows."""
+        end = self.first[count]
+        return Rows(self.first[: count + 1], self.column[:end], self.weight[:end])
+
+    def every_row(self) -> Indices:
+        return np.arange(len(self.first) - 1, dtype=np.int32)
+
     def take(self, rows: Any) -> "Rows":
         """A copy of these rows, in this order."""
         first, entries = members(self.first, rows)

@@ -9,11 +9,11 @@ import numpy as np
 from beliefkit.framework.arrays import Floats, Indices
 from beliefkit.framework.criterion import valid_count
 from beliefkit.framework.errors import ImpossibleObservation, ModelError
-from beliefkit.framework.from_arrays import probability_vector
 from beliefkit.framework.kernels import kernel
 from beliefkit.framework.labels import listing, show
 from beliefkit.framework.report import Report
-from beliefkit.framework.tabular import Model, Tabular, compiled_for, own_criterion
+from beliefkit.framework.tabular.from_arrays import probability_vector
+from beliefkit.framework.tabular.model import Model, Tabular, compiled_for, own_criterion
 
 
 class Belief(Mapping[Any, float]):
@@ -48,7 +48,7 @@ class Belief(Mapping[Any, float]):
         """b'(s') ∝ O(observation | action, s') · Σ_s T(s' | s, action) · b(s)"""
         model = self._model
         after = Belief.__new__(Belief)
-        after._vector = filtered(
+        after._vector, _ = update_belief(
             model,
             self._vector,
             model.actions.position(action),
@@ -121,15 +121,10 @@ def belief_vector(model: Tabular, belief: Any) -> Floats:
     return probability_vector(belief, model.states, "the belief")
 
 
-def filtered(model: Tabular, belief: Floats, action: int, observation: int, stage: int) -> Floats:
-    """The belief after one step, by position."""
-    return weighed(model, belief, action, observation, stage)[0]
-
-
-def weighed(
+def update_belief(
     model: Tabular, belief: Floats, action: int, observation: int, stage: int
 ) -> tuple[Floats, float]:
-    """The belief after one step, and the probability that its observation had."""
+    """The belief after one step, and the probability of the observation. All go by position."""
     if model.staged and stage >= len(model.tables):
         raise ModelError(f"{model.name} has no stage {stage}: its horizon is {model.horizon}")
     table = model.table(stage)

@@ -9,8 +9,8 @@ from scipy import sparse
 
 from beliefkit.framework.errors import ModelError
 from beliefkit.framework.labels import END
-from beliefkit.framework.tabular import Model, TabularMDP, compiled_for, own_criterion
-from beliefkit.framework.world import first_state, step, world_of
+from beliefkit.framework.simulation.world import first_state, step, world_of
+from beliefkit.framework.tabular.model import Model, TabularMDP, compiled_for, own_criterion
 
 
 class Environment(gymnasium.Env[Any, Any]):

@@ -5,7 +5,7 @@ from os import PathLike
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, cast
 
-from beliefkit.framework.tabular import Model, TabularMDP
+from beliefkit.framework.tabular.model import Model, TabularMDP
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

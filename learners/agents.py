@@ -5,8 +5,8 @@ from typing import Any
 
 from beliefkit.framework.criterion import valid_count
 from beliefkit.framework.errors import ModelError
-from beliefkit.framework.family import Family
-from beliefkit.framework.tabular import Model
+from beliefkit.framework.families.family import Family
+from beliefkit.framework.tabular.model import Model
 from beliefkit.learners.learner import Agent, Learner
 from beliefkit.learners.registry import learner_class, lookup, registered_name, task_for
 from beliefkit.learners.task import Task

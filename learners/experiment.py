@@ -12,8 +12,8 @@ import numpy as np
 
 from beliefkit.framework.criterion import valid_count
 from beliefkit.framework.errors import ModelError
-from beliefkit.framework.family import Family
-from beliefkit.framework.tabular import Model
+from beliefkit.framework.families.family import Family
+from beliefkit.framework.tabular.model import Model
 from beliefkit.learners.learner import Batch, Learner
 from beliefkit.learners.registry import lookup, name_of, task_for
 from beliefkit.learners.result import Result

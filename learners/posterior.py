@@ -28,7 +28,7 @@ def bayes_update(log_prior: Floats, log_likelihood: Floats) -> Floats:
     return np.where(is_possible, log_posterior, log_prior)
 
 
-@kernel(_nrt=False)
+@kernel
 def _normalise(logs: Floats) -> bool:
     """Subtract from each row its log-sum-exp. False if some row is all -inf, and so is skipped."""
     all_possible = True
@@ -67,7 +67,7 @@ def x_log_x(values: Floats) -> Floats:
     return result
 
 
-@kernel(_nrt=False, fastmath={"contract"})
+@kernel(fused=True)
 def _x_log_x(values: Floats) -> None:
     """In place. These logarithms are most of the work of IDPS, and unlike libm's they vectorise.
 

@@ -9,8 +9,8 @@ from itertools import product
 from typing import Any, TypeVar
 
 from beliefkit.framework.errors import ModelError
-from beliefkit.framework.family import Family
-from beliefkit.framework.tabular import Model
+from beliefkit.framework.families.family import Family
+from beliefkit.framework.tabular.model import Model
 from beliefkit.learners.learner import Learner
 from beliefkit.learners.task import Task
 

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from beliefkit.framework.arrays import Floats
 from beliefkit.framework.criterion import Criterion, valid_count
 from beliefkit.framework.errors import ModelError
-from beliefkit.framework.family import Family
-from beliefkit.framework.tabular import Model, Tabular, compiled_for, own_criterion
+from beliefkit.framework.families.family import Family
+from beliefkit.framework.tabular.model import Model, Tabular, compiled_for, own_criterion
 
 Built = TypeVar("Built")
 Unit: TypeAlias = Literal["episodes", "steps"]

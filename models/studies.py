@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
-from beliefkit.framework.family import Family
+from beliefkit.framework.families.family import Family
 from beliefkit.models.pricing import DynamicPricing
 from beliefkit.models.probe import Probe
 from beliefkit.models.queue_control import QueueControl

@@ -10,7 +10,7 @@ import numpy as np
 from beliefkit.framework.arrays import Floats
 from beliefkit.framework.criterion import Criterion
 from beliefkit.framework.magnitudes import typical_size
-from beliefkit.framework.tabular import Tabular
+from beliefkit.framework.tabular.model import Tabular
 from beliefkit.solvers.bounds import Bounds
 from beliefkit.solvers.clock import Clock
 from beliefkit.solvers.solution import AnyPolicy, Solution

@@ -14,7 +14,7 @@ from beliefkit.framework.policies.mixed import MixedPolicy
 from beliefkit.framework.policies.states import RandomisedPolicy, StatePolicy
 from beliefkit.framework.policies.vectors import VectorPolicy
 from beliefkit.framework.report import Report
-from beliefkit.framework.tabular import Tabular
+from beliefkit.framework.tabular.model import Tabular
 from beliefkit.solvers.bounds import Bounds, StateBounds
 
 AnyPolicy: TypeAlias = StatePolicy | RandomisedPolicy | MixedPolicy | VectorPolicy

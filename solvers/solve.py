@@ -8,7 +8,7 @@ from numbers import Real
 
 from beliefkit.framework.criterion import Criterion
 from beliefkit.framework.errors import ApproximationWarning, ModelError
-from beliefkit.framework.tabular import Model, Tabular, compiled_for, own_criterion
+from beliefkit.framework.tabular.model import Model, Tabular, compiled_for, own_criterion
 from beliefkit.solvers.clock import Clock
 from beliefkit.solvers.problem import AtMost, Problem
 from beliefkit.solvers.registry import Method, methods

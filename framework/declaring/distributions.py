@@ -9,11 +9,16 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, get_origin, overload
 
 import numpy as np
 
-from beliefkit.framework.checks import FLOAT_ROUNDING, NEGATIVE_ROUNDING, SINGLE_ROUNDING, is_single
 from beliefkit.framework.criterion import is_whole
 from beliefkit.framework.declaring.spaces import finite_type
 from beliefkit.framework.errors import ModelError
 from beliefkit.framework.labels import show
+from beliefkit.framework.tabular.checks import (
+    FLOAT_ROUNDING,
+    NEGATIVE_ROUNDING,
+    SINGLE_ROUNDING,
+    is_single,
+)
 
 Value = TypeVar("Value", covariant=True)
 T = TypeVar("T")

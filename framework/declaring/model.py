@@ -17,7 +17,7 @@ from beliefkit.framework.declaring.generics import defining_scope, type_argument
 from beliefkit.framework.declaring.signatures import PARAMETERS, check_class, check_complete
 from beliefkit.framework.declaring.spaces import SpaceType, finite_type
 from beliefkit.framework.errors import ModelError
-from beliefkit.framework.tabular import Tabular, TabularMDP, TabularPOMDP
+from beliefkit.framework.tabular.model import Tabular, TabularMDP, TabularPOMDP
 
 State = TypeVar("State")
 Action = TypeVar("Action")

@@ -3,11 +3,11 @@
 import numpy as np
 
 from beliefkit.framework.arrays import Floats, Rows, starts
-from beliefkit.framework.checks import Namer, checked_totals
 from beliefkit.framework.files import limits
 from beliefkit.framework.files.preamble import ANY
 from beliefkit.framework.files.statements import NONE, Body, Statements, ranges
 from beliefkit.framework.files.tokens import Integers
+from beliefkit.framework.tabular.checks import Namer, checked_totals
 
 PRINTED_ROUNDING = 1e-4
 

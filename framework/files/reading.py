@@ -15,8 +15,8 @@ from beliefkit.framework.files.rewards import expected_rewards
 from beliefkit.framework.files.statements import Statements
 from beliefkit.framework.files.tokens import Tokens
 from beliefkit.framework.labels import END, Space
-from beliefkit.framework.table import Table, all_pairs
-from beliefkit.framework.tabular import TabularMDP, TabularPOMDP
+from beliefkit.framework.tabular.model import TabularMDP, TabularPOMDP
+from beliefkit.framework.tabular.table import Table, all_pairs
 
 
 def read(path: str | os.PathLike[str]) -> TabularMDP | TabularPOMDP:

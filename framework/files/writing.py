@@ -12,7 +12,7 @@ from beliefkit.framework.files.atomic import replacing
 from beliefkit.framework.files.names import is_counted, names
 from beliefkit.framework.files.tokens import EXTENSION
 from beliefkit.framework.labels import show
-from beliefkit.framework.tabular import Model, Tabular, compiled_for, own_criterion
+from beliefkit.framework.tabular.model import Model, Tabular, compiled_for, own_criterion
 
 _BATCH = 1 << 18
 

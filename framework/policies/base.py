@@ -12,7 +12,7 @@ from beliefkit.framework.criterion import Criterion
 from beliefkit.framework.errors import ModelError
 from beliefkit.framework.labels import Space
 from beliefkit.framework.report import Report
-from beliefkit.framework.tabular import Tabular
+from beliefkit.framework.tabular.model import Tabular
 
 if TYPE_CHECKING:
     import networkx

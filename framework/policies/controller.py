@@ -12,7 +12,7 @@ from beliefkit.framework.policies.base import Policy, TabularPolicy
 from beliefkit.framework.policies.mixed import MixedPolicy
 from beliefkit.framework.policies.states import MarkovPolicy
 from beliefkit.framework.policies.vectors import GraphPolicy
-from beliefkit.framework.tabular import Model, Tabular, compiled_for, own_criterion
+from beliefkit.framework.tabular.model import Model, Tabular, compiled_for, own_criterion
 
 
 class Controller(NamedTuple):
@@ -27,7 +27,7 @@ class Controller(NamedTuple):
     stride: int  # the number of states in an MDP; 0 in a POMDP
 
 
-def setting(
+def tables_and_criterion(
     model: Model, policy: Policy, horizon: float | None, discount: float | None, average: bool
 ) -> tuple[Tabular, Criterion]:
     """The tables and criterion to run a policy under: by default, what it was solved for."""

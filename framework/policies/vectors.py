@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from beliefkit.framework.arrays import Floats, Indices, owners
-from beliefkit.framework.belief import Belief, belief_vector, filtered
+from beliefkit.framework.belief import Belief, belief_vector, update_belief
 from beliefkit.framework.errors import ModelError
 from beliefkit.framework.labels import text
 from beliefkit.framework.policies.base import NOTHING, TabularPolicy, is_given
@@ -110,7 +110,7 @@ def _named(prefix: str, labels: Any, columns: list[Any]) -> dict[str, Any]:
 class BeliefRun:
     """Follows edges where it can, and brings its belief up to date only when that is needed."""
 
-    __slots__ = ("_edges", "_known", "_node", "_policy", "_stage", "_unfiltered", "_waiting")
+    __slots__ = ("_edges", "_known", "_node", "_pending", "_policy", "_stage", "_waiting")
 
     def __init__(self, policy: VectorPolicy, belief: Any, stage: int) -> None:
         model = policy.model
@@ -119,7 +119,7 @@ class BeliefRun:
         self._known = model.start if belief is None else belief_vector(model, belief)
         usual = belief is None and self._stage == 0
         self._node = policy.start_node if usual else policy.entry_node(self._known, self._stage)
-        self._unfiltered: list[int] = []  # action, observation, action, ... since `_known`
+        self._pending: list[int] = []  # action, observation, action, ... since `_known`
         self._waiting = False  # for the outcome of an action
 
     def act(
@@ -143,9 +143,9 @@ class BeliefRun:
         action = model.actions.position(taken) if is_given(taken, model.actions) else advised
         if self._edges is not None and action == advised:
             self._node = self._edges.item(self._node, seen)
-            self._unfiltered += (action, seen)
+            self._pending += (action, seen)
         else:
-            known = self._filtered(self._catch_up(), action, seen, self._stage)
+            known = self._updated(self._catch_up(), action, seen, self._stage)
             self._rejoin(known, policy.criterion.layer(stage))
         self._stage = stage
         return model.actions[self._policy.action.item(self._node)]
@@ -156,15 +156,15 @@ class BeliefRun:
         return Belief(self._policy.model, self._catch_up(), self._stage)
 
     def _catch_up(self) -> Floats:
-        known, steps = self._known, self._unfiltered
+        known, steps = self._known, self._pending
         first_stage = self._stage - len(steps) // 2
         for stage, step in enumerate(zip(steps[::2], steps[1::2], strict=True), first_stage):
-            known = self._filtered(known, *step, stage)
-        self._known, self._unfiltered = known, []
+            known = self._updated(known, *step, stage)
+        self._known, self._pending = known, []
         return known
 
     def _rejoin(self, belief: Floats, layer: int) -> None:
         self._node, self._known = self._policy.entry_node(belief, layer), belief
 
-    def _filtered(self, belief: Floats, action: int, seen: int, stage: int) -> Floats:
-        return filtered(self._policy.model, belief, action, seen, stage)
+    def _updated(self, belief: Floats, action: int, seen: int, stage: int) -> Floats:
+        return update_belief(self._policy.model, belief, action, seen, stage)[0]

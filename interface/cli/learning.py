@@ -16,7 +16,7 @@ from beliefkit.cli.sources import assignments, defined_in_file, find, run_file
 from beliefkit.cli.terminal import as_json, progress_line
 from beliefkit.framework.criterion import valid_count
 from beliefkit.framework.errors import ModelError
-from beliefkit.framework.family import Family
+from beliefkit.framework.families.family import Family
 from beliefkit.framework.report import Report
 from beliefkit.learners.experiment import experiment
 from beliefkit.learners.result import Result

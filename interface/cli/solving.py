@@ -11,8 +11,8 @@ from beliefkit.cli import options, outputs
 from beliefkit.cli.sources import find_model
 from beliefkit.cli.terminal import aligned, as_json, note, progress_line
 from beliefkit.framework.criterion import Criterion
-from beliefkit.framework.simulation import valid_episodes
-from beliefkit.framework.tabular import Model, own_criterion
+from beliefkit.framework.simulation.simulate import valid_episodes
+from beliefkit.framework.tabular.model import Model, own_criterion
 from beliefkit.solvers.solution import Solution
 from beliefkit.solvers.solve import prepare
 

@@ -17,7 +17,7 @@ import cloudpickle
 from beliefkit.framework.declaring.model import Declared
 from beliefkit.framework.errors import ModelError
 from beliefkit.framework.files.reading import read
-from beliefkit.framework.tabular import Model, Tabular
+from beliefkit.framework.tabular.model import Model, Tabular
 
 USER_FILES: set[str] = set()
 

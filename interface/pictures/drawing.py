@@ -13,7 +13,7 @@ from beliefkit.framework.errors import ModelError
 from beliefkit.framework.policies.mixed import MixedPolicy
 from beliefkit.framework.policies.states import MarkovPolicy
 from beliefkit.framework.policies.vectors import GraphPolicy, VectorPolicy
-from beliefkit.framework.simulation import Simulation
+from beliefkit.framework.simulation.simulate import Simulation
 from beliefkit.learners.result import Result
 from beliefkit.pictures import graph, learning, solving
 from beliefkit.solvers.solution import Solution

@@ -15,7 +15,7 @@ from beliefkit.framework.errors import ModelError
 from beliefkit.framework.policies.mixed import MixedPolicy
 from beliefkit.framework.policies.states import MarkovPolicy
 from beliefkit.framework.policies.vectors import VectorPolicy
-from beliefkit.framework.simulation import Simulation
+from beliefkit.framework.simulation.simulate import Simulation
 from beliefkit.pictures.captions import caption, colours, label_ticks, legend
 from beliefkit.solvers.solution import Solution
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from beliefkit.framework.family import Family
-from beliefkit.framework.tabular import Model
+from beliefkit.framework.families.family import Family
+from beliefkit.framework.tabular.model import Model
 from beliefkit.learners.agents import restore, snapshot
 from beliefkit.learners.learner import Agent
 from beliefkit.learners.task import Task, Unit

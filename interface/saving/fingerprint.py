@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from beliefkit.framework.arrays import Floats
 from beliefkit.framework.errors import ModelError
 from beliefkit.framework.labels import Space, show
-from beliefkit.framework.tabular import Tabular
+from beliefkit.framework.tabular.model import Tabular
 from beliefkit.saving.labels import Hashes, hashes
 
 Order: TypeAlias = NDArray[np.intp]  # [present position] -> saved position

@@ -16,7 +16,7 @@ from beliefkit.framework.errors import ModelError
 from beliefkit.framework.policies.mixed import MixedPolicy
 from beliefkit.framework.policies.states import RandomisedPolicy, StatePolicy
 from beliefkit.framework.policies.vectors import GraphPolicy, VectorPolicy
-from beliefkit.framework.tabular import Tabular
+from beliefkit.framework.tabular.model import Tabular
 from beliefkit.saving.fingerprint import Order
 from beliefkit.solvers.bounds import Envelope, EnvelopeBounds, StateBounds
 from beliefkit.solvers.pomdp.solutions import PointBounds

@@ -6,8 +6,8 @@ import numpy as np
 
 from beliefkit.framework.arrays import Rows, starts
 from beliefkit.framework.labels import Space
-from beliefkit.framework.table import Table
-from beliefkit.framework.tabular import Tabular
+from beliefkit.framework.tabular.model import Tabular
+from beliefkit.framework.tabular.table import Table
 from beliefkit.saving.fingerprint import Order
 
 

@@ -5,8 +5,8 @@ from typing import Any
 
 from beliefkit.framework.criterion import Criterion, valid_discount, valid_horizon
 from beliefkit.framework.errors import ModelError
-from beliefkit.framework.family import Family
-from beliefkit.framework.tabular import Model, compiled_for, own_criterion
+from beliefkit.framework.families.family import Family
+from beliefkit.framework.tabular.model import Model, compiled_for, own_criterion
 from beliefkit.saving.archive import expecting_damage
 from beliefkit.saving.fingerprint import fingerprint, is_same, recognise, require_same
 from beliefkit.solvers.solution import Solution

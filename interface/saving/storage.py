@@ -4,8 +4,8 @@ import os
 from typing import Any
 
 from beliefkit.framework.errors import ModelError
-from beliefkit.framework.family import Family
-from beliefkit.framework.tabular import Model
+from beliefkit.framework.families.family import Family
+from beliefkit.framework.tabular.model import Model
 from beliefkit.learners.learner import Agent
 from beliefkit.saving.agents import agent_document, restore_agent
 from beliefkit.saving.archive import expecting_damage, read_archive, write_archive

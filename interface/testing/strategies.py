@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 
 from beliefkit.framework.arrays import Floats, starts
 from beliefkit.framework.criterion import Criterion, CriterionKind, valid_count
-from beliefkit.framework.family import Family
+from beliefkit.framework.families.family import Family
 from beliefkit.framework.policies.states import RandomisedPolicy, StatePolicy
 from beliefkit.framework.policies.vectors import GraphPolicy
-from beliefkit.framework.tabular import Model, Tabular, compiled_for, own_criterion
+from beliefkit.framework.tabular.model import Model, Tabular, compiled_for, own_criterion
 from beliefkit.testing.cases import draws
 from beliefkit.testing.cases.draws import Pick
 from beliefkit.testing.cases.family import candidate_generators, draw_family

@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from beliefkit.framework.arrays import Floats, Indices, SparseMatrix, starts
-from beliefkit.framework.kernels import kernel
+from beliefkit.framework.kernels import inner_kernel, kernel
 from beliefkit.framework.policies.vectors import VectorPolicy
-from beliefkit.framework.tabular import Tabular
+from beliefkit.framework.tabular.model import Tabular
 from beliefkit.learners.episodic.distinct_rows import distinct_rows
 from beliefkit.learners.episodic.filtering import advance, outcomes_of
 from beliefkit.learners.episodic.joint_model import JointModel
@@ -69,7 +69,7 @@ def candidate_values(task: Task) -> CandidateValues:
     return CandidateValues([*functions, end], rewards, all(is_exact))
 
 
-@kernel(_nrt=False)
+@kernel
 def _regrets(
     joint: JointModel,
     first_situation: int,
@@ -105,7 +105,7 @@ def _regrets(
                 regrets[run, action, k] = (value - q[action, k]) / weight if weight > 0 else 0.0
 
 
-@kernel(_nrt=False, no_cpython_wrapper=True, forceinline=True)
+@inner_kernel
 def _value(functions: ValueFunctions, candidate: int, belief: Floats) -> float:
     """Of the candidate's part of the belief, which is not normalised."""
     states, best = functions.vectors.shape[1], -np.inf

@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from beliefkit.framework.arrays import Floats, Indices
-from beliefkit.framework.kernels import kernel
+from beliefkit.framework.kernels import inlined_kernel, kernel
 from beliefkit.learners.adaptive.bamdp import BAMDP, Regrets, Stage
 from beliefkit.learners.adaptive.value_iteration import NO_PAIR
 from beliefkit.learners.episodic.filtering import advance, outcomes_of
@@ -39,7 +39,7 @@ def choose_by_price(
     _choose(problem.joint, stage, visible, beliefs, posterior, regrets, price, losses, after, pairs)
 
 
-@kernel(_nrt=False)
+@kernel
 def _choose(
     joint: JointModel,
     stage: Stage,
@@ -83,7 +83,7 @@ def _choose(
                 least, pairs[run] = cost, begin + option
 
 
-@kernel(inline="always")
+@inlined_kernel
 def _entropy(belief: Floats, hidden_states: int) -> float:
     """Of the candidate, times the sum of the belief."""
     total, entropy = 0.0, 0.0

@@ -7,8 +7,8 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field
 
-from beliefkit.framework.episode import Episode
 from beliefkit.framework.errors import ModelError
+from beliefkit.framework.simulation.episode import Episode
 from beliefkit.learners.adaptive.field_policy import AdaptivePolicy
 from beliefkit.learners.adaptive.lookahead import Lookahead, simulate
 from beliefkit.learners.adaptive.planning import best_lookahead

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from beliefkit.framework.arrays import Flags, Floats, Indices, starts
-from beliefkit.framework.kernels import kernel, wide
+from beliefkit.framework.kernels import inner_kernel, kernel, wide
 from beliefkit.learners.adaptive.bamdp import BAMDP, Stage
 from beliefkit.learners.episodic.filtering import advance, outcomes_of
 from beliefkit.learners.episodic.joint_model import JointModel
@@ -93,7 +93,7 @@ def _backup(joint: JointModel, stage: Stage, later: AlphaVectors, beliefs: Float
     return AlphaVectors(first, np.ascontiguousarray(rows[: first[-1]].T))
 
 
-@kernel(_nrt=False)
+@kernel
 def _fill_vectors(
     joint: JointModel,
     stage: Stage,
@@ -125,7 +125,7 @@ def _fill_vectors(
         first[visible + 1] = count
 
 
-@kernel(_nrt=False)
+@kernel
 def _best_pairs(
     joint: JointModel,
     stage: Stage,
@@ -142,7 +142,7 @@ def _best_pairs(
             pairs[run], _ = _look_ahead(joint, stage, later, scratch, state, beliefs[run])
 
 
-@kernel(_nrt=False, no_cpython_wrapper=True)
+@inner_kernel(forceinline=False)
 def _look_ahead(
     joint: JointModel,
     stage: Stage,

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 
 from beliefkit.framework.arrays import Floats, Indices
+from beliefkit.framework.kernels import unchecked_entry_point
 from beliefkit.learners.continuing.rollout import Rollout
 from beliefkit.learners.learner import saved_array
 
@@ -93,22 +93,12 @@ class CompiledAlgorithm(Algorithm):
 
     @cached_property
     def _decide(self) -> Callable[[Any, int], int]:
-        return entry_point(self.kernels.decide, self.arrays, 0)
+        return unchecked_entry_point(self.kernels.decide, self.arrays, 0)
 
     @cached_property
     def _learn(self) -> Callable[[Any, int, int, float, int], None]:
-        return entry_point(self.kernels.learn, self.arrays, 0, 0, 0.0, 0)
+        return unchecked_entry_point(self.kernels.learn, self.arrays, 0, 0, 0.0, 0)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Entry points cannot be pickled, so a copy finds its own."""
         return type(self), (self.kernels, self.arrays, self.saved, self.first_pair)
-
-
-def entry_point(kernel: Any, *examples: Any) -> Callable[..., Any]:
-    """The kernel's machine code for arguments like `examples`, which no call then checks.
-
-    An ordinary call works out the type of every array in a named tuple, which takes ten times as
-    long as a step.
-    """
-    compiled: Callable[..., Any] = kernel.compile(tuple(map(numba.typeof, examples)))
-    return compiled

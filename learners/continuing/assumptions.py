@@ -5,10 +5,10 @@ import numpy as np
 from beliefkit.framework.arrays import Flags
 from beliefkit.framework.criterion import Criterion
 from beliefkit.framework.errors import ModelError
-from beliefkit.framework.family import Family
+from beliefkit.framework.families.family import Family
 from beliefkit.framework.labels import listing, show
-from beliefkit.framework.table import Table
-from beliefkit.framework.tabular import Tabular, compiled_for
+from beliefkit.framework.tabular.model import Tabular, compiled_for
+from beliefkit.framework.tabular.table import Table
 from beliefkit.learners.task import Task
 from beliefkit.solvers.chains.graphs import components, reached_from
 from beliefkit.solvers.mdp.structure import end_components, state_graph

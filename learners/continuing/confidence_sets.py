@@ -5,12 +5,12 @@ import math
 import numpy as np
 
 from beliefkit.framework.arrays import Floats, Indices
-from beliefkit.framework.kernels import kernel
+from beliefkit.framework.kernels import inner_kernel, kernel
 
 LEAST_SHIFT = 1e-15  # relative to the spread of the values
 
 
-@kernel(_nrt=False)
+@kernel
 def confidence_widths(
     states: int, actions: int, time: int, delta: float
 ) -> tuple[float, float, float]:
@@ -24,7 +24,7 @@ def confidence_widths(
     return l1, kl, reward
 
 
-@kernel(_nrt=False)
+@kernel
 def sort_by_value(values: Floats, order: Indices) -> None:
     """Sort `order` by ascending value. It is nearly sorted from the last sweep, so by insertion."""
     for end in range(1, len(order)):
@@ -35,7 +35,7 @@ def sort_by_value(values: Floats, order: Indices) -> None:
         order[place] = state
 
 
-@kernel(_nrt=False)
+@kernel
 def best_within_l1(seen: Floats, radius: float, order: Indices, row: Floats) -> None:
     """Write the row that moves half the radius from the worst states to the best."""
     for state in range(len(row)):
@@ -51,7 +51,7 @@ def best_within_l1(seen: Floats, radius: float, order: Indices, row: Floats) -> 
         surplus -= taken
 
 
-@kernel(_nrt=False)
+@kernel
 def best_within_kl(seen: Floats, radius: float, values: Floats, best: int, row: Floats) -> None:
     """Write the row with the highest mean value among those with KL(seen ‖ row) <= radius.
 
@@ -90,7 +90,7 @@ def best_within_kl(seen: Floats, radius: float, values: Floats, best: int, row: 
     row[best] += 1 - kept
 
 
-@kernel(_nrt=False, no_cpython_wrapper=True)
+@inner_kernel(forceinline=False)
 def _tilt(
     seen: Floats, values: Floats, best: int, shift: float, row: Floats
 ) -> tuple[float, float]:

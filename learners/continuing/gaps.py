@@ -5,8 +5,8 @@ import numpy as np
 from beliefkit.framework.arrays import Flags, Floats, Rows, starts
 from beliefkit.framework.labels import Space
 from beliefkit.framework.policies.states import StatePolicy
-from beliefkit.framework.table import Table
-from beliefkit.framework.tabular import Tabular, TabularMDP
+from beliefkit.framework.tabular.model import Tabular, TabularMDP
+from beliefkit.framework.tabular.table import Table
 from beliefkit.learners.continuing.assumptions import own_states
 from beliefkit.learners.task import Task
 from beliefkit.solvers.chains.chain import Chain

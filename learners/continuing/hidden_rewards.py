@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from beliefkit.framework.arrays import Floats, Rows
-from beliefkit.framework.family import Family
+from beliefkit.framework.families.family import Family
 from beliefkit.learners.continuing.knowledge import Counts
 from beliefkit.learners.task import Task
 

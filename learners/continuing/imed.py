@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from beliefkit.framework.arrays import Floats
-from beliefkit.framework.kernels import kernel, wide
+from beliefkit.framework.kernels import inlined_kernel, kernel, wide
 from beliefkit.learners.continuing.algorithm import CompiledAlgorithm, Kernels
 from beliefkit.learners.continuing.knowledge import (
     Counts,
@@ -72,7 +72,7 @@ def _start(knowledge: Knowledge, seed: int) -> CompiledAlgorithm:
     return CompiledAlgorithm(Kernels(_decide, _learn, _play), model, saved, knowledge.first_pair)
 
 
-@kernel(_nrt=False, forceinline=False)
+@kernel
 def least_divergence(row: Floats, bias: Floats, shortfall: float, room: float) -> float:
     """K = the supremum over 0 <= x < 1 / room of row · ln(1 + x * (shortfall - bias)).
 
@@ -98,7 +98,7 @@ def least_divergence(row: Floats, bias: Floats, shortfall: float, room: float) -
     return max(total, 0.0)
 
 
-@kernel(_nrt=False, inline="always")
+@inlined_kernel
 def _decide(model: EmpiricalModel, state: int) -> int:
     knowledge, visits, rows, rewards, _, bias, _, scores = model
     pairs = range(wide(knowledge.first_pair[state]), knowledge.first_pair[state + 1])
@@ -121,7 +121,7 @@ def _decide(model: EmpiricalModel, state: int) -> int:
     return best_pair(knowledge.first_pair, state, scores)
 
 
-@kernel(_nrt=False, inline="always")
+@inlined_kernel
 def _learn(model: EmpiricalModel, state: int, pair: int, reward: float, next_state: int) -> None:
     knowledge, visits, rows, rewards, least_visits, bias, skeleton_rewards, scores = model
     first_pair = knowledge.first_pair
@@ -141,6 +141,6 @@ def _learn(model: EmpiricalModel, state: int, pair: int, reward: float, next_sta
     )
 
 
-@kernel(_nrt=False)
+@kernel
 def _play(model: EmpiricalModel, rollout: Rollout, until: int) -> None:
     take_steps_inline(_decide, _learn, model, rollout, until)

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from beliefkit.framework.arrays import Flags, Floats, Indices
 from beliefkit.framework.errors import ModelError
-from beliefkit.framework.kernels import kernel
+from beliefkit.framework.kernels import inlined_kernel
 from beliefkit.learners.continuing.assumptions import own_states
 from beliefkit.learners.task import Task
 
@@ -79,7 +79,7 @@ def require_small(knowledge: Knowledge) -> None:
         )
 
 
-@kernel(inline="always")
+@inlined_kernel
 def scaled(knowledge: Knowledge, reward: float) -> float:
     """A reward that was just paid, on the scale of the known ones."""
     return (reward - knowledge.low) / knowledge.span

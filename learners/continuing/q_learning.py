@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field
 
 from beliefkit.framework.arrays import Floats
-from beliefkit.framework.kernels import kernel
+from beliefkit.framework.kernels import inlined_kernel, kernel
 from beliefkit.learners.continuing.algorithm import CompiledAlgorithm, Kernels
 from beliefkit.learners.continuing.knowledge import Counts, Knowledge, knowledge_of, scaled
 from beliefkit.learners.continuing.learner import AlgorithmFactory, ContinuingLearner
@@ -52,12 +52,12 @@ def _start(knowledge: Knowledge, horizon: float, bonus: float, seed: int) -> Com
     return CompiledAlgorithm(Kernels(_decide, _learn, _play), tables, saved, knowledge.first_pair)
 
 
-@kernel(_nrt=False, inline="always")
+@inlined_kernel
 def _decide(tables: QTables, state: int) -> int:
     return best_pair(tables.knowledge.first_pair, state, tables.ceilings)
 
 
-@kernel(_nrt=False, inline="always")
+@inlined_kernel
 def _learn(tables: QTables, state: int, pair: int, reward: float, next_state: int) -> None:
     knowledge, horizon, bonus, visits, estimates, ceilings = tables
     visits[pair] += 1
@@ -68,6 +68,6 @@ def _learn(tables: QTables, state: int, pair: int, reward: float, next_state: in
     ceilings[pair] = min(ceilings[pair], estimates[pair])
 
 
-@kernel(_nrt=False)
+@kernel
 def _play(tables: QTables, rollout: Rollout, until: int) -> None:
     take_steps_inline(_decide, _learn, tables, rollout, until)

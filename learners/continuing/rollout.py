@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from beliefkit.framework.arrays import Floats, Rows
-from beliefkit.framework.kernels import kernel, wide
-from beliefkit.framework.sampling import Streams, draw, streams, uniform
-from beliefkit.framework.world import first_state
+from beliefkit.framework.kernels import inlined_kernel, wide
+from beliefkit.framework.simulation.sampling import Streams, draw, streams, uniform
+from beliefkit.framework.simulation.world import first_state
 from beliefkit.learners.continuing.knowledge import Counts
 
 STATE, TIME, RECORD = range(3)
@@ -78,4 +78,4 @@ def take_steps(
 
 # A kernel that is passed functions is cached on disk only if it is inlined where they are named.
 # So each algorithm has a one-line kernel of its own that calls this one.
-take_steps_inline = kernel(inline="always")(take_steps)
+take_steps_inline = inlined_kernel(take_steps)

@@ -11,7 +11,7 @@ import numpy as np
 from pydantic import Field
 
 from beliefkit.framework.arrays import Floats, Indices
-from beliefkit.framework.kernels import kernel, wide
+from beliefkit.framework.kernels import inlined_kernel, kernel, wide
 from beliefkit.learners.continuing.algorithm import CompiledAlgorithm, Kernels
 from beliefkit.learners.continuing.confidence_sets import (
     best_within_kl,
@@ -87,7 +87,7 @@ def _start(knowledge: Knowledge, delta: float, kl_sets: bool, seed: int) -> Comp
     return CompiledAlgorithm(Kernels(_decide, _learn, _play), arrays, saved, knowledge.first_pair)
 
 
-@kernel(_nrt=True, forceinline=False)
+@kernel(allocates=True)
 def extended_value_iteration(statistics: Statistics) -> float:
     """Write the optimistic policy, and return a lower bound on its optimistic gain."""
     knowledge, delta, kl_sets, clock, visits, _, moves, earned, policy = statistics
@@ -124,7 +124,7 @@ def extended_value_iteration(statistics: Statistics) -> float:
     return least
 
 
-@kernel(_nrt=False, inline="always")
+@inlined_kernel
 def _decide(statistics: Statistics, state: int) -> int:
     clock, visits, most_visits = statistics.clock, statistics.visits, statistics.most_visits
     pair = statistics.policy[state]
@@ -137,7 +137,7 @@ def _decide(statistics: Statistics, state: int) -> int:
     return wide(statistics.policy[state])
 
 
-@kernel(_nrt=False, inline="always")
+@inlined_kernel
 def _learn(statistics: Statistics, state: int, pair: int, reward: float, next_state: int) -> None:
     statistics.moves[pair, next_state] += 1
     statistics.visits[pair] += 1
@@ -147,6 +147,6 @@ def _learn(statistics: Statistics, state: int, pair: int, reward: float, next_st
         statistics.clock[UNDER_WAY] = 0
 
 
-@kernel(_nrt=False)
+@kernel
 def _play(statistics: Statistics, rollout: Rollout, until: int) -> None:
     take_steps_inline(_decide, _learn, statistics, rollout, until)

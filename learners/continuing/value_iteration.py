@@ -3,13 +3,13 @@
 import numpy as np
 
 from beliefkit.framework.arrays import Floats, Indices
-from beliefkit.framework.kernels import kernel, wide
+from beliefkit.framework.kernels import inner_kernel, wide
 
 TIE = 1e-12  # scaled values this close are equal, and the first action wins
 ACCURACY = 1e-8  # of q, relative: KL-UCRL's comes from a root finder
 
 
-@kernel(_nrt=False, no_cpython_wrapper=True, forceinline=True)
+@inner_kernel
 def best_pair(first_pair: Indices, state: int, q: Floats) -> int:
     """The state's first pair with the highest of `q` [pair]."""
     best = wide(first_pair[state])
@@ -19,7 +19,7 @@ def best_pair(first_pair: Indices, state: int, q: Floats) -> int:
     return best
 
 
-@kernel(_nrt=False, no_cpython_wrapper=True, forceinline=False, fastmath={"reassoc", "contract"})
+@inner_kernel(forceinline=False, fastmath={"reassoc", "contract"})
 def expected_value(rows: Floats, pair: int, values: Floats) -> float:
     """rows[pair] · values"""
     total = 0.0
@@ -28,7 +28,7 @@ def expected_value(rows: Floats, pair: int, values: Floats) -> float:
     return total
 
 
-@kernel(_nrt=False, no_cpython_wrapper=True, forceinline=True)
+@inner_kernel
 def maximise(first_pair: Indices, q: Floats, values: Floats) -> tuple[float, float]:
     """Set each state's value to its best q, less the highest of all.
 
@@ -46,7 +46,7 @@ def maximise(first_pair: Indices, q: Floats, values: Floats) -> tuple[float, flo
     return least, most
 
 
-@kernel(_nrt=False, no_cpython_wrapper=True, forceinline=False)
+@inner_kernel(forceinline=False)
 def relative_value_iteration(
     first_pair: Indices,
     reward: Floats,  # [pair]: -inf leaves the pair out

@@ -8,8 +8,8 @@ import numpy as np
 
 from beliefkit.framework.arrays import Floats
 from beliefkit.framework.criterion import valid_count
-from beliefkit.framework.episode import Episode
 from beliefkit.framework.errors import ImpossibleObservation
+from beliefkit.framework.simulation.episode import Episode
 from beliefkit.learners.episodic.reported_episodes import log_likelihood
 from beliefkit.learners.learner import Agent, Learner, saved_array
 from beliefkit.learners.posterior import bayes_update, logarithm

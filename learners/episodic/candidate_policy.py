@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from beliefkit.framework.arrays import Floats
-from beliefkit.framework.belief import filtered, weighed
+from beliefkit.framework.belief import update_belief
 from beliefkit.framework.errors import ImpossibleObservation
 from beliefkit.framework.labels import show
 from beliefkit.framework.policies.states import StatePolicy
 from beliefkit.framework.policies.vectors import BeliefRun, GraphPolicy
-from beliefkit.framework.tabular import Tabular
+from beliefkit.framework.tabular.model import Tabular
 from beliefkit.learners.episodic.optimal_policies import candidate_solutions, optimal_policies
 from beliefkit.learners.task import Task
 
@@ -72,10 +72,10 @@ class CandidateRun(BeliefRun):
         self._node, self._known = self._tracked.best_node(belief, layer), belief
         self._policy, self._edges = self._tracked, self._tracked.successor
 
-    def _filtered(self, belief: Floats, action: int, seen: int, stage: int) -> Floats:
+    def _updated(self, belief: Floats, action: int, seen: int, stage: int) -> Floats:
         self._steps[stage] = action, seen
         with suppress(ImpossibleObservation):
-            return filtered(self._tracked.model, belief, action, seen, stage)
+            return update_belief(self._tracked.model, belief, action, seen, stage)[0]
         graphs, model = self._chosen.solved, self._chosen.model
         replays = [self._replay(graph.model, stage) for graph in graphs]
         log_weights = self._chosen.log_posterior + np.array([log for _, log in replays])
@@ -93,7 +93,7 @@ class CandidateRun(BeliefRun):
         for stage in range(min(self._steps), last + 1):
             action, seen = self._steps[stage]
             try:
-                belief, chance = weighed(model, belief, action, seen, stage)
+                belief, chance = update_belief(model, belief, action, seen, stage)
             except ImpossibleObservation:
                 return belief, -math.inf
             log += math.log(chance)

@@ -22,7 +22,7 @@ def distinct_rows(
     return first[: _group(rounded, tags, slots, first, group)], group
 
 
-@kernel(_nrt=False)
+@kernel
 def _group(
     rows: NDArray[np.int64], tags: NDArray[np.int64], slots: Indices, first: Indices, group: Indices
 ) -> int:

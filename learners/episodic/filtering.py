@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from beliefkit.framework.arrays import Floats, Indices, members, owners
-from beliefkit.framework.kernels import kernel
+from beliefkit.framework.kernels import inlined_kernel, kernel
 from beliefkit.learners.episodic.joint_model import JointModel
 
 _NEAR_UNDERFLOW = 1e-50
@@ -26,12 +26,12 @@ def initial_beliefs(joint: JointModel, weights: Floats) -> Floats:
     return beliefs
 
 
-@kernel(inline="always")
+@inlined_kernel
 def outcomes_of(joint: JointModel, situation: int) -> range:
     return range(joint.first_outcome[situation], joint.first_outcome[situation + 1])
 
 
-@kernel(inline="always")
+@inlined_kernel
 def advance(joint: JointModel, outcome: int, before: Floats, after: Floats) -> None:
     """The belief after an outcome, not normalised: its sum is the outcome's probability."""
     for i in range(len(after)):
@@ -39,7 +39,7 @@ def advance(joint: JointModel, outcome: int, before: Floats, after: Floats) -> N
     _accumulate(joint, joint.first_entry[outcome], joint.first_entry[outcome + 1], before, after)
 
 
-@kernel(inline="always")
+@inlined_kernel
 def _accumulate(joint: JointModel, first: int, end: int, before: Floats, after: Floats) -> None:
     for entry in range(np.uint32(first), np.uint32(end)):  # unsigned indices need no wrap-around
         source, target = np.uint32(joint.source[entry]), np.uint32(joint.target[entry])
@@ -68,7 +68,7 @@ def update_beliefs(
     return after, chances
 
 
-@kernel(_nrt=False)
+@kernel
 def _update_beliefs(
     joint: JointModel,
     outcomes: Indices,
@@ -110,7 +110,7 @@ def log_likelihoods(joint: JointModel, outcomes: Indices, last: Indices | None =
     return logs
 
 
-@kernel(_nrt=False)
+@kernel
 def _sum_logs(
     joint: JointModel, first: Indices, last: Indices, found: Indices, logs: Floats
 ) -> None:
@@ -129,7 +129,7 @@ def _sum_logs(
             found[candidate] = 0
 
 
-@kernel(_nrt=False)
+@kernel
 def _forward_algorithm(
     joint: JointModel, first: Indices, last: Indices, belief: Floats, after: Floats, logs: Floats
 ) -> None:

@@ -19,7 +19,7 @@ from typing import NamedTuple
 import numpy as np
 
 from beliefkit.framework.arrays import Floats, Indices, Rows, members, starts
-from beliefkit.framework.tabular import Tabular
+from beliefkit.framework.tabular.model import Tabular
 from beliefkit.learners.posterior import logarithm
 from beliefkit.learners.reward_matching import reward_noise, same_reward
 from beliefkit.learners.task import Task

@@ -14,7 +14,7 @@ from beliefkit.framework.arrays import Floats, SparseMatrix
 from beliefkit.framework.errors import ApproximationWarning
 from beliefkit.framework.policies.states import StatePolicy
 from beliefkit.framework.policies.vectors import GraphPolicy
-from beliefkit.framework.tabular import Tabular, own_criterion
+from beliefkit.framework.tabular.model import Tabular, own_criterion
 from beliefkit.learners.task import Task
 from beliefkit.solvers.problem import APPROXIMATE, EXACT, Problem
 from beliefkit.solvers.solution import Solution

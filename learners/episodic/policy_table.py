@@ -102,7 +102,7 @@ def _returns(task: Task, machines: MealyMachines, candidate: int) -> Floats:
     return returns
 
 
-@kernel(_nrt=False)
+@kernel
 def _evaluate(
     joint: JointModel,
     machines: MealyMachines,

@@ -6,8 +6,8 @@ import numpy as np
 
 from beliefkit.framework.arrays import Floats
 from beliefkit.framework.criterion import valid_count
-from beliefkit.framework.family import Family
-from beliefkit.framework.table import Table
+from beliefkit.framework.families.family import Family
+from beliefkit.framework.tabular.table import Table
 from beliefkit.learners.episodic.algorithms.hierarchical import IDPSOverPS, PSOverPS
 from beliefkit.learners.episodic.algorithms.idps import IDPS
 from beliefkit.learners.episodic.algorithms.posterior_sampling import PosteriorSampling

@@ -5,10 +5,10 @@ from bisect import bisect_left, bisect_right
 import numpy as np
 
 from beliefkit.framework.arrays import Floats
-from beliefkit.framework.episode import Episode
 from beliefkit.framework.errors import ImpossibleObservation, ModelError
 from beliefkit.framework.labels import show
-from beliefkit.framework.tabular import Tabular
+from beliefkit.framework.simulation.episode import Episode
+from beliefkit.framework.tabular.model import Tabular
 from beliefkit.learners.episodic.filtering import log_likelihoods
 from beliefkit.learners.episodic.joint_model import START, JointModel, joint_model
 from beliefkit.learners.reward_matching import match_logged, valid_reward

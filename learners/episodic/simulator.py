@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from beliefkit.framework.arrays import Floats, Indices
-from beliefkit.framework.kernels import kernel
+from beliefkit.framework.kernels import inlined_kernel, kernel
 from beliefkit.learners.episodic.joint_model import START, JointModel
 
 
@@ -56,13 +56,13 @@ class Simulator:
         return np.full(len(self._truth), START, np.int32)
 
 
-@kernel(inline="always")
+@inlined_kernel
 def move_row(joint: JointModel, candidate: int, situation: int, hidden: int) -> int:
     situations = len(joint.first_outcome) - 1
     return (candidate * situations + situation) * joint.hidden_states + hidden
 
 
-@kernel(_nrt=False)
+@kernel
 def _step(
     joint: JointModel,
     truth: Indices,
@@ -83,7 +83,7 @@ def _step(
         hidden[run] = column[move] - joint.signal[outcome] * joint.hidden_states
 
 
-@kernel(_nrt=False)
+@kernel
 def _play(
     joint: JointModel,
     truth: Indices,
@@ -108,7 +108,7 @@ def draw_rows(weights: Floats, generator: np.random.Generator) -> Indices:
     return drawn
 
 
-@kernel(_nrt=False)
+@kernel
 def _draw_rows(weights: Floats, chances: Floats, drawn: Indices) -> None:
     for row in range(weights.shape[0]):
         total, cumulative = 0.0, 0.0

@@ -122,7 +122,7 @@ def checked_weights(strategy: Strategy, view: View) -> Floats:
     return np.maximum(weights, 0.0, out=weights)
 
 
-@kernel(_nrt=False)
+@kernel
 def _first_invalid(weights: Floats) -> int:
     """The first row that is not a distribution, or -1."""
     for run in range(weights.shape[0]):

@@ -7,9 +7,9 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from beliefkit.framework.arrays import Floats, Indices
-from beliefkit.framework.family import Family
-from beliefkit.framework.from_arrays import probability_vector
+from beliefkit.framework.families.family import Family
 from beliefkit.framework.labels import Space
+from beliefkit.framework.tabular.from_arrays import probability_vector
 from beliefkit.learners.episodic.information_gain import (
     MOST_LISTED,
     MOST_SAMPLED,

@@ -95,7 +95,7 @@ def _interpolate(grid: _Grid, ratios: Floats, points: Floats) -> _Interpolation:
     return result
 
 
-@kernel(_nrt=False)
+@kernel
 def _freudenthal(
     grid: _Grid,
     stride: Indices,  # [member]: from one node to the next along that axis
@@ -133,7 +133,7 @@ def _freudenthal(
                 result.weight[ratio, point, corner] = peak * (reached - max(fraction[axis], 0.0))
 
 
-@kernel(_nrt=False)
+@kernel
 def _backup(
     stage: _GridStage,
     points: Floats,

@@ -12,7 +12,7 @@ import numpy as np
 
 from beliefkit.framework.arrays import Floats, Indices
 from beliefkit.framework.criterion import valid_count
-from beliefkit.framework.family import Family
+from beliefkit.framework.families.family import Family
 from beliefkit.learners.episodic.policy_table import policy_table
 from beliefkit.learners.floor.belief_grid import least_regret, point_count
 from beliefkit.learners.floor.relaxation import Relaxation, relaxation

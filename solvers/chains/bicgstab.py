@@ -9,10 +9,9 @@ import math
 import numpy as np
 
 from beliefkit.framework.arrays import Floats, Indices
-from beliefkit.framework.kernels import kernel
+from beliefkit.framework.kernels import ONE, kernel
 from beliefkit.solvers.chains.moves import Moves
 from beliefkit.solvers.chains.prefetch import prefetch_rows
-from beliefkit.solvers.chains.products import ONE
 from beliefkit.solvers.chains.triangles import Triangles, solve_lower, solve_upper
 from beliefkit.solvers.clock import Clock
 
@@ -94,7 +93,7 @@ def _dot(left: Floats, right: Floats) -> np.float64:
     return np.float64(np.einsum("i,i", left, right))
 
 
-@kernel(_nrt=False, fastmath={"nsz", "reassoc"})
+@kernel(fastmath={"nsz", "reassoc"})
 def _advance(result: Floats, residual: Floats, along: Floats, image: Floats, step: float) -> float:
     """Move the solution by `step * along`. Gives the largest residual, or inf on a breakdown."""
     size = 0.0
@@ -105,7 +104,7 @@ def _advance(result: Floats, residual: Floats, along: Floats, image: Floats, ste
     return size if math.isfinite(step) else np.inf
 
 
-@kernel(_nrt=False)
+@kernel
 def _turn(
     direction: Floats, residual: Floats, image: Floats, smoothing: float, momentum: float
 ) -> None:
@@ -113,7 +112,7 @@ def _turn(
         direction[i] = residual[i] + momentum * (direction[i] - smoothing * image[i])
 
 
-@kernel(_nrt=False)
+@kernel
 def _split(
     moves: Moves, place: Indices, triangles: Triangles, diagonal_less_two: Floats, upper: Floats
 ) -> None:

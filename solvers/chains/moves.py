@@ -13,9 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from beliefkit.framework.arrays import Floats, Indices, Rows
-from beliefkit.framework.kernels import kernel
+from beliefkit.framework.kernels import ONE, kernel
 from beliefkit.solvers.chains.prefetch import prefetch_rows
-from beliefkit.solvers.chains.products import ONE
 
 
 class Moves(NamedTuple):
@@ -49,14 +48,13 @@ def restrict(transition: Rows, rows: Indices, place: Indices) -> tuple[Rows, Flo
     `place[state]` is the state's position in `rows`, or -1 if it is outside the set.
     """
     most = int((transition.first[1:][rows] - transition.first[rows]).sum())
-    moves = Rows(np.zeros(len(rows) + 1, np.int32), np.empty(most, np.int32), np.empty(most))
+    moves = Rows.allocate(len(rows), most)
     leak = np.zeros(len(rows))
     _restrict(transition, rows, place, moves, leak)
-    used = moves.first[-1]
-    return Rows(moves.first, moves.column[:used], moves.weight[:used]), leak
+    return moves.head(len(rows)), leak
 
 
-@kernel(_nrt=False)
+@kernel
 def _restrict(transition: Rows, rows: Indices, place: Indices, moves: Rows, leak: Floats) -> None:
     first, column, weight = transition
     filled = np.uint64(0)
@@ -74,7 +72,7 @@ def _restrict(transition: Rows, rows: Indices, place: Indices, moves: Rows, leak
         moves.first[own + 1] = filled
 
 
-@kernel(_nrt=False)
+@kernel
 def _add_drift(moves: Moves, values: Floats, out: Floats) -> None:
     """out[i] += sum over j of Q[i, j] * (values[j] - values[i])"""
     first, column, weight = moves.transition

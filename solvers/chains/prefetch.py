@@ -15,7 +15,7 @@ from numba.core.cgutils import get_or_insert_function
 from numba.extending import intrinsic
 
 from beliefkit.framework.arrays import Indices, Rows
-from beliefkit.framework.kernels import kernel
+from beliefkit.framework.kernels import inner_kernel
 
 ROWS_AHEAD = 12
 
@@ -37,7 +37,7 @@ _prefetch = cast(Callable[[Any, Any], None], intrinsic(_define_prefetch))
 """Inside a kernel: start loading `array[index]`. An index out of range is harmless."""
 
 
-@kernel(_nrt=False, no_cpython_wrapper=True, forceinline=True)
+@inner_kernel
 def prefetch_rows(rows: Rows, chosen: Indices, place: int) -> None:
     """Start loading what a loop over `rows[chosen]`, now at `place`, will soon read."""
     if place + 2 * ROWS_AHEAD < len(chosen):

@@ -8,14 +8,13 @@ so `for` is used where memory sets the pace, and `while` where the overhead of a
 import numpy as np
 
 from beliefkit.framework.arrays import Floats, Indices, Rows
-from beliefkit.framework.kernels import kernel
+from beliefkit.framework.kernels import ONE, inner_kernel, kernel
 from beliefkit.solvers.chains.prefetch import prefetch_rows
 
 EPSILON = 2.0**-52
-ONE = np.uint64(1)  # adding a plain 1 to an unsigned index would make it signed
 
 
-@kernel(_nrt=False, no_cpython_wrapper=True, forceinline=True, fastmath={"contract"})
+@inner_kernel(fused=True)
 def row_product(rows: Rows, row: np.uint64, values: Floats) -> float:
     """rows[row] · values"""
     total = 0.0
@@ -24,7 +23,7 @@ def row_product(rows: Rows, row: np.uint64, values: Floats) -> float:
     return total
 
 
-@kernel(_nrt=False, fastmath={"contract"})
+@kernel(fused=True)
 def multiply(rows: Rows, chosen: Indices, values: Floats, out: Floats) -> None:
     """out = rows[chosen] · values"""
     for place in range(len(chosen)):

@@ -58,7 +58,7 @@ class Band:
         return skyline
 
 
-@kernel(_nrt=False)
+@kernel
 def _measure(moves: Moves, begin: Indices, end: Indices) -> tuple[int, int, float]:
     """Write each row's stretch. Gives the entries, the cells, and roughly the multiplications."""
     first, column, _ = moves.transition
@@ -76,7 +76,7 @@ def _measure(moves: Moves, begin: Indices, end: Indices) -> tuple[int, int, floa
     return entries, cells, work
 
 
-@kernel(_nrt=False)
+@kernel
 def _load(moves: Moves, origin: NDArray[np.int64], cells: Floats) -> None:
     first, column, weight = moves.transition
     for state in range(len(origin)):
@@ -86,7 +86,7 @@ def _load(moves: Moves, origin: NDArray[np.int64], cells: Floats) -> None:
             cells[np.uint64(origin[state] + column[entry])] = moves.discount * weight[entry]
 
 
-@kernel(_nrt=False, fastmath={"contract"})
+@kernel(fused=True)
 def eliminate(skyline: Skyline, first_row: int, end_row: int) -> None:
     """Overwrite these rows' moves and leaks with their factors. Earlier rows must be done."""
     begin, end, origin, cells, leak, pivot = skyline
@@ -108,7 +108,7 @@ def eliminate(skyline: Skyline, first_row: int, end_row: int) -> None:
         pivot[row] = leaving
 
 
-@kernel(_nrt=False, fastmath={"contract"})
+@kernel(fused=True)
 def substitute(factors: Skyline, vector: Floats) -> None:
     """Overwrite a right side with the solution, taking x = 0 at each zero pivot."""
     begin, end, origin, cells, _, pivot = factors

@@ -9,8 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from beliefkit.framework.arrays import Floats, Indices, Rows
-from beliefkit.framework.kernels import kernel, wide
-from beliefkit.solvers.chains.products import ONE
+from beliefkit.framework.kernels import ONE, kernel, wide
 from beliefkit.solvers.chains.triangles import Triangles
 from beliefkit.solvers.clock import Clock
 
@@ -56,7 +55,7 @@ def _fill_reducing_order(matrix: Rows, is_mesh: bool) -> Indices:
     return np.argsort(dropped.perm_c).astype(np.int32)
 
 
-@kernel(fastmath={"contract"})
+@kernel(allocates=True, fused=True)
 def _eliminate_rows(matrix: Rows, leak: Floats, factors: Triangles, row: int) -> tuple[int, int]:
     """Go on from `row` while there is room, for a slice of time.
 

@@ -5,8 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from beliefkit.framework.arrays import Floats, Indices, Rows
-from beliefkit.framework.kernels import kernel
-from beliefkit.solvers.chains.products import ONE
+from beliefkit.framework.kernels import ONE, kernel
 
 NEGLIGIBLE = 1e-150  # smaller results become 0: their squares are subnormal, which is very slow
 
@@ -22,7 +21,7 @@ class Triangles(NamedTuple):
     @classmethod
     def allocate(cls, order: Indices, entries: int) -> "Triangles":
         states = len(order)
-        rows = Rows(np.zeros(states + 1, np.int32), np.empty(entries, np.int32), np.empty(entries))
+        rows = Rows.allocate(states, entries)
         return cls(rows, np.empty(states, np.int32), np.empty(states), order)
 
     def solve(self, right: Floats) -> Floats:
@@ -43,7 +42,7 @@ class Triangles(NamedTuple):
         return result
 
 
-@kernel(_nrt=False, fastmath={"contract"})
+@kernel(fused=True)
 def solve_lower(triangles: Triangles, vector: Floats) -> None:
     """Multiply by (I - L)⁻¹ in place."""
     first, column, weight = triangles.rows
@@ -56,7 +55,7 @@ def solve_lower(triangles: Triangles, vector: Floats) -> None:
         vector[row] = 0.0 if abs(total) < NEGLIGIBLE else total
 
 
-@kernel(_nrt=False, fastmath={"contract"})
+@kernel(fused=True)
 def solve_upper(triangles: Triangles, vector: Floats) -> None:
     """Multiply by (I - U)⁻¹ in place."""
     first, column, weight = triangles.rows

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from beliefkit.framework.criterion import Criterion
-from beliefkit.framework.episode import Episode
 from beliefkit.framework.policies.base import NOTHING, Policy, PolicyRun
 from beliefkit.framework.policies.controller import no_action_error
 from beliefkit.framework.policies.states import StatePolicy
-from beliefkit.framework.tabular import Tabular
+from beliefkit.framework.simulation.episode import Episode
+from beliefkit.framework.tabular.model import Tabular
 
 _MOST_HISTORIES = 20_000
 _MOST_CALLS = 2_000_000  # of the policy's act()

@@ -7,9 +7,9 @@ import numpy as np
 from beliefkit.framework.criterion import Criterion
 from beliefkit.framework.errors import ApproximationWarning, ModelError
 from beliefkit.framework.policies.base import Policy
-from beliefkit.framework.policies.controller import controller, setting
-from beliefkit.framework.simulation import sampled
-from beliefkit.framework.tabular import Model, Tabular
+from beliefkit.framework.policies.controller import controller, tables_and_criterion
+from beliefkit.framework.simulation.simulate import sample_episodes
+from beliefkit.framework.tabular.model import Model, Tabular
 from beliefkit.solvers.evaluation.black_box import as_state_policy, history_value
 from beliefkit.solvers.evaluation.product_chain import controller_value
 
@@ -31,7 +31,7 @@ def evaluate(
     same answer to the same history, if its histories are few or it acts on stage and state alone.
     Otherwise the value is simulated, and a warning gives its standard error.
     """
-    tabular, criterion = setting(model, policy, horizon, discount, average)
+    tabular, criterion = tables_and_criterion(model, policy, horizon, discount, average)
     if (criterion.horizon or 0) > MAX_STAGES:
         raise ModelError(
             f"evaluating {criterion.horizon:,} stages one by one is past the limit of "
@@ -43,17 +43,17 @@ def evaluate(
 
 
 def _black_box_value(model: Tabular, policy: Policy, criterion: Criterion) -> float:
-    sample = sampled(model, policy, criterion, 2)
+    sample = sample_episodes(model, policy, criterion, 2)
     episodes = int(np.clip(SAMPLE_STEPS / (sample.steps.mean() + 1), 2, MOST_SAMPLE_EPISODES))
     if episodes > 2:
-        sample = sampled(model, policy, criterion, episodes)
+        sample = sample_episodes(model, policy, criterion, episodes)
     played = list(sample.episodes)
     if (value := history_value(model, policy, criterion, played)) is not None:
         return value
     if model.kind == "mdp" and (table := as_state_policy(model, policy, criterion, played)):
         return evaluate(model, table)
 
-    sample = sampled(model, policy, criterion, 10 * episodes)
+    sample = sample_episodes(model, policy, criterion, 10 * episodes)
     unfinished = f", {sample.cut_short:,} of them cut short" if sample.cut_short else ""
     warnings.warn(
         f"this policy cannot be evaluated exactly: {sample.mean:.6g}, with standard error "

@@ -12,11 +12,11 @@ from scipy import sparse
 from beliefkit.framework.arrays import Flags, Floats, Indices, Rows
 from beliefkit.framework.criterion import Criterion
 from beliefkit.framework.errors import ModelError
-from beliefkit.framework.kernels import kernel
+from beliefkit.framework.kernels import inner_kernel, kernel
 from beliefkit.framework.labels import listing
 from beliefkit.framework.policies.controller import Controller, no_action_error
-from beliefkit.framework.tabular import Tabular
-from beliefkit.framework.world import find_pair
+from beliefkit.framework.simulation.world import find_pair
+from beliefkit.framework.tabular.model import Tabular
 from beliefkit.solvers.chains.chain import chain_values
 
 Wide: TypeAlias = NDArray[np.int64]
@@ -118,7 +118,7 @@ def _require_actions(model: Tabular, places: Wide, rewards: Floats) -> None:
         raise no_action_error(model, int(places[stuck.argmax()]) % len(model.states))
 
 
-@kernel(_nrt=False)
+@kernel
 def _push_forward(
     product: _Product, places: Wide, mass: Floats, rewards: Floats, inflow: Floats, reached: Wide
 ) -> int:
@@ -135,7 +135,7 @@ def _push_forward(
     return count
 
 
-@kernel(_nrt=False)
+@kernel
 def _mark_reachable(product: _Product, reached: Flags, queue: Wide, count: int) -> int:
     """Search breadth first from `queue[:count]`. Gives the number of moves among those reached."""
     targets, done, total = product.targets, 0, 0
@@ -149,7 +149,7 @@ def _mark_reachable(product: _Product, reached: Flags, queue: Wide, count: int) 
     return total
 
 
-@kernel(_nrt=False)
+@kernel
 def _list_moves(
     product: _Product, places: Wide, rewards: Floats, first: Wide, targets: Wide, chances: Floats
 ) -> None:
@@ -163,7 +163,7 @@ def _list_moves(
         first[i + 1] = begin + moves
 
 
-@kernel(_nrt=False, no_cpython_wrapper=True, forceinline=True)
+@inner_kernel
 def _moves_from(product: _Product, place: int) -> tuple[int, float]:
     """Fill `product.targets` and `product.chances`. Gives the number of moves, and the reward.
 

@@ -10,9 +10,9 @@ import numpy as np
 
 from beliefkit.framework.arrays import Floats, Indices, Rows
 from beliefkit.framework.errors import ModelError
-from beliefkit.framework.kernels import in_parallel, kernel, thread_count
-from beliefkit.framework.table import Table
-from beliefkit.solvers.chains.products import EPSILON, ONE, multiply, row_product
+from beliefkit.framework.kernels import ONE, in_parallel, kernel, thread_count
+from beliefkit.framework.tabular.table import Table
+from beliefkit.solvers.chains.products import EPSILON, multiply, row_product
 from beliefkit.solvers.mdp.policy_rows import PolicyRows, allocate_policy_rows, update_policy_rows
 from beliefkit.solvers.mdp.shared_rows import SharedRows, find_shared_rows
 
@@ -188,7 +188,7 @@ def require_representable(value: float) -> None:
         )
 
 
-@kernel(_nrt=False, fastmath={"contract"})
+@kernel(fused=True)
 def q_values(
     transition: Rows, reward: Floats, values: Floats, discount: float, out: Floats
 ) -> None:
@@ -197,7 +197,7 @@ def q_values(
         out[row] = reward[row] + discount * row_product(transition, np.uint64(row), values)
 
 
-@kernel(_nrt=False, fastmath={"contract"})
+@kernel(fused=True)
 def maximise(
     choices: Choices,
     shared: SharedRows | None,  # numba compiles the two cases separately
@@ -233,7 +233,7 @@ def maximise(
         greedy.lead[state] = best - second - 2 * (TIE * abs(best) + margin)
 
 
-@kernel(_nrt=False, fastmath=True)
+@kernel(fastmath=True)
 def span_of_change(values: Floats, previous: Floats) -> float:
     """max(values - previous) - min(values - previous), plus an allowance for rounding."""
     least = most = values[0] - previous[0]

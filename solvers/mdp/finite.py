@@ -91,7 +91,7 @@ def _induct(problem: Problem, values: Floats, choice: Indices) -> int:
     return int(stage)
 
 
-@kernel
+@kernel(allocates=True)
 def _induct_small(
     choices: Choices, discount: float, margin: float, values: Floats, choice: Indices
 ) -> None:

@@ -7,8 +7,7 @@ precision when the values dwarf the rewards, and each row counts as summing to e
 import numpy as np
 
 from beliefkit.framework.arrays import Floats, Indices
-from beliefkit.framework.kernels import kernel
-from beliefkit.solvers.chains.products import ONE
+from beliefkit.framework.kernels import ONE, inner_kernel, kernel
 from beliefkit.solvers.clock import Clock
 from beliefkit.solvers.mdp.bellman import TIE, Choices
 
@@ -31,7 +30,7 @@ def look_ahead(
             return
 
 
-@kernel(_nrt=False, no_cpython_wrapper=True, forceinline=True, fastmath={"contract"})
+@inner_kernel(fused=True)
 def advantage_of(
     choices: Choices, pair: int | np.uint64, state: int | np.uint64, values: Floats, discount: float
 ) -> tuple[float, float]:
@@ -48,7 +47,7 @@ def advantage_of(
     return advantage, 1 - discount + discount * moving
 
 
-@kernel(_nrt=False)
+@kernel
 def _fill_advantages(choices: Choices, values: Floats, discount: float, out: Floats) -> None:
     first_pair = choices.first_pair
     for state in range(np.uint64(len(values))):
@@ -56,7 +55,7 @@ def _fill_advantages(choices: Choices, values: Floats, discount: float, out: Flo
             out[pair], _ = advantage_of(choices, pair, state, values, discount)
 
 
-@kernel(_nrt=False)
+@kernel
 def improve(
     choices: Choices, values: Floats, margin: float, pairs: Indices, discount: float
 ) -> int:
@@ -80,7 +79,7 @@ def improve(
     return switches
 
 
-@kernel(_nrt=False, fastmath={"contract", "nnan", "nsz"})
+@kernel(fastmath={"contract", "nnan", "nsz"})
 def gauss_seidel(
     choices: Choices, values: Floats, discount: float, margin: float, pairs: Indices
 ) -> int:

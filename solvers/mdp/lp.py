@@ -13,7 +13,7 @@ from scipy import sparse
 
 from beliefkit.framework.arrays import Floats, Indices, SparseMatrix
 from beliefkit.framework.errors import ModelError
-from beliefkit.framework.table import Table
+from beliefkit.framework.tabular.table import Table
 from beliefkit.solvers.clock import Clock
 from beliefkit.solvers.mdp import average, discounted, finite, total
 from beliefkit.solvers.mdp.bellman import TIE, q_values

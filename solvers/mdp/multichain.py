@@ -93,7 +93,7 @@ def _gain_rises(choices: Choices, gain: Floats, pairs: Indices, typical: float) 
     return rise
 
 
-@kernel(_nrt=False)
+@kernel
 def _fill_gain_rises(choices: Choices, gain: Floats, typical: float, rise: Floats) -> None:
     first, column, weight = choices.transition
     for state in range(len(gain)):

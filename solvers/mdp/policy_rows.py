@@ -8,9 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from beliefkit.framework.arrays import Floats, Indices, Rows, starts
-from beliefkit.framework.kernels import kernel
+from beliefkit.framework.kernels import ONE, kernel
 from beliefkit.solvers.chains.prefetch import prefetch_rows
-from beliefkit.solvers.chains.products import ONE
 
 ENTRIES_IN_CACHE = 2_000_000
 LARGEST_SHARE = 1 / 3  # of the table; a larger copy would not be read much faster
@@ -34,7 +33,7 @@ def allocate_policy_rows(first_pair: Indices, transition: Rows) -> PolicyRows | 
     return PolicyRows(np.full(states, -1, np.int32), np.empty(states), rows)
 
 
-@kernel(_nrt=False)
+@kernel
 def update_policy_rows(copy: PolicyRows, transition: Rows, reward: Floats, pairs: Indices) -> None:
     """Copy the rows of the states whose pair has changed."""
     first, column, weight = copy.transition

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from beliefkit.framework.arrays import Floats, Indices, Rows
-from beliefkit.framework.kernels import kernel
+from beliefkit.framework.kernels import inlined_kernel, kernel
 
 LEAST_ROW_LENGTH = 4  # on average; a shorter row is as quick to multiply as to look up
 PROBES = 4  # of the hash table, after which a row counts as new
@@ -31,7 +31,7 @@ def find_shared_rows(rows: Rows, states: int) -> SharedRows | None:
     return SharedRows(row, pair[:count].copy(), np.zeros(count)) if count else None
 
 
-@kernel(_nrt=False)
+@kernel
 def _number_rows(rows: Rows, slots: Indices, row_of: Indices, pair_of: Indices) -> int:
     """Count the distinct rows. Gives 0 if `pair_of` fills up, or the first sixteenth all differ."""
     count = 0
@@ -53,7 +53,7 @@ def _number_rows(rows: Rows, slots: Indices, row_of: Indices, pair_of: Indices) 
     return count
 
 
-@kernel(inline="always")
+@inlined_kernel
 def _hash(rows: Rows, row: int) -> int:
     """A multiplicative hash of the row's length and of its first, middle and last entries."""
     first, column, weight = rows
@@ -64,7 +64,7 @@ def _hash(rows: Rows, row: int) -> int:
     return key * 0x2545F4914F6CDD1D >> 32
 
 
-@kernel(inline="always")
+@inlined_kernel
 def _are_equal(rows: Rows, row: int, other: int) -> bool:
     first, column, weight = rows
     mine, theirs, length = (

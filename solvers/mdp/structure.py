@@ -4,7 +4,7 @@ import numpy as np
 
 from beliefkit.framework.arrays import Flags, Floats, Indices, Rows, SparseMatrix
 from beliefkit.framework.kernels import kernel
-from beliefkit.framework.table import Table
+from beliefkit.framework.tabular.table import Table
 from beliefkit.solvers.chains.graphs import components, distances_to
 
 
@@ -82,7 +82,7 @@ def sustainable(table: Table, usable: Flags) -> Flags:
     return usable
 
 
-@kernel(_nrt=False)
+@kernel
 def _drop_dead_ends(
     entering: Rows,  # [state, usable pair that can lead there]
     state_of: Indices,  # [pair]

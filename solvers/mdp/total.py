@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from beliefkit.framework.arrays import Flags, Floats, Indices
-from beliefkit.framework.table import Table
+from beliefkit.framework.tabular.table import Table
 from beliefkit.solvers.chains.chain import Chain
 from beliefkit.solvers.clock import Clock, OutOfTime
 from beliefkit.solvers.mdp import unbounded

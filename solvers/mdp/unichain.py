@@ -18,7 +18,7 @@ MOST_ROUNDS = 1000
 MARGIN = 1e-12  # relative
 
 
-@kernel(_nrt=True)
+@kernel(allocates=True)
 def unichain_policy_iteration(
     choices: Choices, unit: float, pairs: Indices, bias: Floats, discount: float
 ) -> float:
@@ -38,7 +38,7 @@ def unichain_policy_iteration(
     return np.nan
 
 
-@kernel(_nrt=True)
+@kernel(allocates=True)
 def unichain_gain(choices: Choices, pairs: Indices, bias: Floats, discount: float) -> float:
     """The gain of taking `pairs[s]` in state s, or nan if that has several closed classes.
 

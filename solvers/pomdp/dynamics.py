@@ -13,8 +13,7 @@ import numpy as np
 
 from beliefkit.framework.arrays import Floats, Indices, Rows, sizes, starts
 from beliefkit.framework.errors import ModelError
-from beliefkit.framework.kernels import inner_kernel, kernel, wide
-from beliefkit.solvers.pomdp.rows import allocate_rows, entries_of, leading_rows, unsigned
+from beliefkit.framework.kernels import entries_of, inner_kernel, kernel, unsigned, wide
 from beliefkit.solvers.problem import Problem
 
 MOST_VALUES = 20_000_000  # of stages × states × actions
@@ -98,7 +97,7 @@ def extreme_values(dynamics: Dynamics, extreme: np.ufunc) -> Floats:
     return values
 
 
-@kernel(_nrt=False)
+@kernel
 def _discounted_suffix_sums(values: Floats, discount: float) -> None:
     for layer in range(len(values) - 2, -1, -1):
         values[layer] += discount * values[layer + 1]
@@ -126,11 +125,11 @@ class Outcomes(NamedTuple):
 
 def allocate_outcomes(dynamics: Dynamics) -> Outcomes:
     entries = sizes(dynamics.emission.first[:: dynamics.states]).max()
-    joint = allocate_rows(dynamics.observations + 1, entries)  # one more, for the counting sort
+    joint = Rows.allocate(dynamics.observations + 1, entries)  # one more, for the counting sort
     return Outcomes(joint, np.zeros(dynamics.states), np.empty(dynamics.states, np.int32))
 
 
-@inner_kernel
+@inner_kernel(fused=True)
 def propagate(
     dynamics: Dynamics, beliefs: Rows, row: int, action: int, outcomes: Outcomes
 ) -> float:
@@ -197,18 +196,18 @@ def successors(
         branches = min(left * dynamics.observations, entries)
         reward, first = np.empty(left), np.empty(left + 1, np.int32)
         seen, chance = np.empty(branches, np.int32), np.empty(branches)
-        after = allocate_rows(branches, entries)
+        after = Rows.allocate(branches, entries)
         room = Successors(reward, first, seen, chance, after)
         count = _fill_successors(dynamics, beliefs, rows[done:], actions[done:], outcomes, room)
         end = first[count]
         found = Successors(
-            reward[:count], first[: count + 1], seen[:end], chance[:end], leading_rows(after, end)
+            reward[:count], first[: count + 1], seen[:end], chance[:end], after.head(end)
         )
         yield slice(done, done + count), found
         done += count
 
 
-@kernel(_nrt=False)
+@kernel
 def _fill_successors(
     dynamics: Dynamics,
     beliefs: Rows,

@@ -11,7 +11,7 @@ import numpy as np
 
 from beliefkit.framework.arrays import Flags, Floats
 from beliefkit.framework.errors import ModelError
-from beliefkit.framework.kernels import Alarm, has_rung, kernel
+from beliefkit.framework.kernels import Alarm, entries_of, has_rung, kernel, unsigned
 from beliefkit.framework.labels import listing
 from beliefkit.solvers.bounds import StateBounds
 from beliefkit.solvers.clock import Clock
@@ -24,7 +24,6 @@ from beliefkit.solvers.pomdp.fixed_point import (
     tighten,
     value_iteration,
 )
-from beliefkit.solvers.pomdp.rows import entries_of, unsigned
 from beliefkit.solvers.problem import Problem
 
 PLAIN_PASSES = 40
@@ -158,7 +157,7 @@ def _spread_marks(dynamics: Dynamics, marks: Floats, clock: Clock) -> Floats:
     return marks
 
 
-@kernel(_nrt=False)
+@kernel
 def _qmdp_passes(
     dynamics: Dynamics, values: Floats, action_values: Floats, passes: int, alarm: Alarm
 ) -> None:
@@ -182,7 +181,7 @@ def _qmdp_passes(
                 values[place] = best
 
 
-@kernel(_nrt=False)
+@kernel
 def _informed_passes(
     dynamics: Dynamics,
     values: Floats,

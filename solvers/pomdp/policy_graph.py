@@ -7,7 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from beliefkit.framework.arrays import Flags, Floats, Indices, Rows
-from beliefkit.framework.kernels import Alarm, has_rung, inner_kernel, kernel, wide
+from beliefkit.framework.kernels import (
+    Alarm,
+    entries_of,
+    has_rung,
+    inner_kernel,
+    kernel,
+    unsigned,
+    wide,
+)
 from beliefkit.solvers.clock import Clock
 from beliefkit.solvers.pomdp.cells import Cells, whole_layers
 from beliefkit.solvers.pomdp.dynamics import Dynamics, extreme_values
@@ -17,7 +25,6 @@ from beliefkit.solvers.pomdp.fixed_point import (
     fine_accuracy,
     passes_per_sweep,
 )
-from beliefkit.solvers.pomdp.rows import entries_of, unsigned
 from beliefkit.solvers.problem import Problem
 
 MOST_SWEEPS = 1000
@@ -152,7 +159,7 @@ def allocate_scratch(dynamics: Dynamics, cells: Cells) -> NodeScratch:
     return NodeScratch(np.empty(cells.width), np.empty(states), np.full(states, -1, np.int64))
 
 
-@inner_kernel
+@inner_kernel(fused=True)
 def node_vector(
     dynamics: Dynamics, cells: Cells, graph: PolicyGraph, node: int, call: int, scratch: NodeScratch
 ) -> int:
@@ -183,7 +190,7 @@ def node_vector(
     return wide(end - begin)
 
 
-@kernel(_nrt=False)
+@kernel
 def _update_nodes(
     dynamics: Dynamics,
     cells: Cells,
@@ -211,7 +218,7 @@ def reachable_nodes(graph: PolicyGraph, roots: Indices) -> Indices:
     return np.flatnonzero(reached).astype(np.int32)
 
 
-@kernel(_nrt=False)
+@kernel
 def _breadth_first(successor: Indices, reached: Flags, queue: Indices, count: int) -> None:
     done = 0
     while done < count:

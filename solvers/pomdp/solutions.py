@@ -52,7 +52,7 @@ class PointBounds:
 def reserving_time(problem: Problem, dynamics: Dynamics, seconds_per_value: float) -> Problem:
     """The same problem, with a clock that stops early enough for work that it cannot interrupt."""
     seconds = seconds_per_value * dynamics.reward.size
-    if seconds < 0.01:  # not worth another clock, whose alarm takes a thread
+    if seconds < 0.01:  # not worth another clock and its alarm
         return problem
     return replace(problem, clock=problem.clock.share(problem.clock.remaining() - seconds))
 

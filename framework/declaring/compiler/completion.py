@@ -13,7 +13,6 @@ from typing import Any, TypeVar
 import numpy as np
 
 from beliefkit.framework.arrays import Flags, Floats, Indices, Rows
-from beliefkit.framework.checks import require_finite
 from beliefkit.framework.declaring.compiler.exploration import Exploration
 from beliefkit.framework.declaring.compiler.numbering import Numbering
 from beliefkit.framework.declaring.compiler.source import Source, Step
@@ -24,8 +23,9 @@ from beliefkit.framework.declaring.compiler.tabulation import (
     tabulate,
 )
 from beliefkit.framework.labels import END, Space, show
-from beliefkit.framework.table import Part, Table, assemble
-from beliefkit.framework.tabular import Tabular, TabularMDP, TabularPOMDP
+from beliefkit.framework.tabular.checks import require_finite
+from beliefkit.framework.tabular.model import Tabular, TabularMDP, TabularPOMDP
+from beliefkit.framework.tabular.table import Part, Table, assemble
 
 Result = TypeVar("Result")
 

@@ -11,7 +11,7 @@ from beliefkit.framework.declaring.compiler.completion import complete
 from beliefkit.framework.declaring.compiler.exploration import explore, explore_stages
 from beliefkit.framework.declaring.compiler.source import Source
 from beliefkit.framework.errors import ModelError
-from beliefkit.framework.tabular import Tabular
+from beliefkit.framework.tabular.model import Tabular
 
 
 def compile_sources(

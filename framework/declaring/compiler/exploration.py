@@ -15,7 +15,7 @@ from beliefkit.framework.declaring.compiler.source import Source
 from beliefkit.framework.declaring.compiler.tabulation import Tabulator, raise_in_context, tabulate
 from beliefkit.framework.declaring.distributions import as_probabilities
 from beliefkit.framework.errors import ModelError
-from beliefkit.framework.table import Part
+from beliefkit.framework.tabular.table import Part
 
 MAX_STAGES = 100_000
 MAX_PAIRS = 250_000_000  # tables × states × actions

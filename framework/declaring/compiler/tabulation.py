@@ -11,13 +11,6 @@ from typing import Any, NoReturn
 import numpy as np
 
 from beliefkit.framework.arrays import Indices, Rows, starts
-from beliefkit.framework.checks import (
-    Namer,
-    add_transition_rewards,
-    is_rounded_zero,
-    normalise,
-    require_finite,
-)
 from beliefkit.framework.declaring.compiler.numbering import Numbering, OutsideSpace
 from beliefkit.framework.declaring.compiler.source import Step
 from beliefkit.framework.declaring.distributions import (
@@ -27,7 +20,14 @@ from beliefkit.framework.declaring.distributions import (
 )
 from beliefkit.framework.errors import ModelError
 from beliefkit.framework.labels import END, show
-from beliefkit.framework.table import Part, Table, all_pairs, sort_rows
+from beliefkit.framework.tabular.checks import (
+    Namer,
+    add_transition_rewards,
+    is_rounded_zero,
+    normalise,
+    require_finite,
+)
+from beliefkit.framework.tabular.table import Part, Table, all_pairs, sort_rows
 
 BATCH = 2048  # entries held as Python objects at a time: few enough to stay in the CPU's cache
 _NO_ACTION: Any = object()

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, Self
 
 from beliefkit.framework.arrays import Floats
-from beliefkit.framework.family import Family
+from beliefkit.framework.families.family import Family
 from beliefkit.testing.cases.draws import Pick, array, distribution, happens, size
 from beliefkit.testing.cases.generator import Kind, ModelGenerator
 from beliefkit.testing.cases.model import ModelCase

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from beliefkit.framework.arrays import Flags, Floats
-from beliefkit.framework.tabular import Tabular, TabularMDP, TabularPOMDP
+from beliefkit.framework.tabular.model import Tabular, TabularMDP, TabularPOMDP
 from beliefkit.testing.cases.printing import call, literal
 
 # What each array's last axes stand for. A stage axis may come before them.

@@ -11,7 +11,7 @@ import numpy as np
 from beliefkit.framework.arrays import Floats
 from beliefkit.framework.errors import ImpossibleObservation, ModelError
 from beliefkit.framework.labels import END
-from beliefkit.framework.tabular import Tabular
+from beliefkit.framework.tabular.model import Tabular
 from beliefkit.testing.cases.generator import ModelGenerator
 from beliefkit.testing.cases.model import ModelCase
 from beliefkit.testing.cases.printing import literal

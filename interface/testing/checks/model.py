@@ -12,7 +12,7 @@ from beliefkit.framework.arrays import Flags, SparseMatrix
 from beliefkit.framework.declaring.model import Declared
 from beliefkit.framework.errors import ModelError
 from beliefkit.framework.labels import END, Space, listing
-from beliefkit.framework.tabular import Model, Tabular, own_criterion
+from beliefkit.framework.tabular.model import Model, Tabular, own_criterion
 from beliefkit.solvers.bounds import StateBounds
 from beliefkit.solvers.chains.graphs import reached_from
 from beliefkit.solvers.mdp.methods import auto as solve_mdp

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from beliefkit.framework.arrays import Floats
-from beliefkit.framework.tabular import Tabular
+from beliefkit.framework.tabular.model import Tabular
 from beliefkit.solvers.problem import APPROXIMATE
 from beliefkit.testing.cases.generator import Kind, garbled
 from beliefkit.testing.cases.model import ModelCase

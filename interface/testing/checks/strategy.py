@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from beliefkit.framework.episode import Episode
 from beliefkit.framework.errors import ModelError
-from beliefkit.framework.family import Family
+from beliefkit.framework.families.family import Family
+from beliefkit.framework.simulation.episode import Episode
 from beliefkit.learners.agents import learner
 from beliefkit.learners.episodic.regret_bound import regret_bound
 from beliefkit.learners.episodic.strategy import Strategy

@@ -6,7 +6,7 @@ from functools import lru_cache
 import numpy as np
 
 from beliefkit.framework.arrays import Flags, Floats
-from beliefkit.framework.tabular import Model, Tabular
+from beliefkit.framework.tabular.model import Model, Tabular
 
 
 @dataclass(frozen=True, eq=False)

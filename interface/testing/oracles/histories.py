@@ -9,8 +9,8 @@ import numpy as np
 
 from beliefkit.framework.arrays import Floats
 from beliefkit.framework.errors import ImpossibleObservation, ModelError
-from beliefkit.framework.family import Family
-from beliefkit.framework.tabular import Model, Tabular
+from beliefkit.framework.families.family import Family
+from beliefkit.framework.tabular.model import Model, Tabular
 from beliefkit.testing.oracles.arrays import Arrays
 
 Labels: TypeAlias = tuple[Any, ...]

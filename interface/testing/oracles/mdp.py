@@ -7,7 +7,7 @@ import numpy as np
 
 from beliefkit.framework.arrays import Floats
 from beliefkit.framework.errors import ModelError
-from beliefkit.framework.tabular import Model
+from beliefkit.framework.tabular.model import Model
 from beliefkit.testing.oracles import chains
 from beliefkit.testing.oracles.arrays import Arrays
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from beliefkit.framework.arrays import Floats, Indices
 from beliefkit.framework.errors import ImpossibleObservation, ModelError
-from beliefkit.framework.tabular import Model
+from beliefkit.framework.tabular.model import Model
 from beliefkit.testing.oracles import chains
 from beliefkit.testing.oracles.arrays import Arrays
 from beliefkit.testing.oracles.mdp import best_values, rule_values

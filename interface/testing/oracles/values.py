@@ -11,7 +11,7 @@ from beliefkit.framework.errors import ModelError
 from beliefkit.framework.policies.mixed import MixedPolicy
 from beliefkit.framework.policies.states import RandomisedPolicy, StatePolicy
 from beliefkit.framework.policies.vectors import GraphPolicy
-from beliefkit.framework.tabular import Model, Tabular, own_criterion
+from beliefkit.framework.tabular.model import Model, Tabular, own_criterion
 from beliefkit.testing.oracles.arrays import Arrays
 from beliefkit.testing.oracles.chains import expectation
 from beliefkit.testing.oracles.histories import Labels, action_after, paths

@@ -9,9 +9,15 @@ import numpy as np
 
 from beliefkit.framework.arrays import Floats, Indices
 from beliefkit.framework.errors import ImpossibleObservation
-from beliefkit.framework.kernels import kernel, wide
-from beliefkit.framework.sampling import uniform
-from beliefkit.learners.continuing.algorithm import CompiledAlgorithm, Kernels, entry_point
+from beliefkit.framework.kernels import (
+    inlined_kernel,
+    inner_kernel,
+    kernel,
+    unchecked_entry_point,
+    wide,
+)
+from beliefkit.framework.simulation.sampling import uniform
+from beliefkit.learners.continuing.algorithm import CompiledAlgorithm, Kernels
 from beliefkit.learners.continuing.assumptions import own_states
 from beliefkit.learners.continuing.gaps import gaps_of
 from beliefkit.learners.continuing.knowledge import Knowledge, reward_range, scale_rewards
@@ -112,10 +118,10 @@ class _Algorithm(CompiledAlgorithm):
 
     @cached_property
     def _try_step(self) -> Callable[[CandidateSampler, int, int, int, float, float], bool]:
-        return entry_point(_try_step, self.arrays, 0, 0, 0, 0.0, 0.0)
+        return unchecked_entry_point(_try_step, self.arrays, 0, 0, 0, 0.0, 0.0)
 
 
-@kernel(_nrt=False, forceinline=True)
+@kernel(forceinline=True)
 def _try_step(
     sampler: CandidateSampler, state: int, pair: int, next_state: int, low: float, high: float
 ) -> bool:
@@ -138,7 +144,7 @@ def _try_step(
     return is_possible
 
 
-@kernel(_nrt=False, no_cpython_wrapper=True)
+@inner_kernel(forceinline=False)
 def _draw_candidate(sampler: CandidateSampler, state: int) -> int:
     """By the Gumbel trick, which needs no normalising. The run's first state is evidence."""
     drawn, highest = 0, -np.inf
@@ -152,7 +158,7 @@ def _draw_candidate(sampler: CandidateSampler, state: int) -> int:
     return drawn
 
 
-@kernel(_nrt=False, no_cpython_wrapper=True)
+@inner_kernel(forceinline=False)
 def _load_model(candidates: Candidates, candidate: int, model: Choices) -> None:
     """Smoothed over the candidate's own states only, since a run could be trapped in another's."""
     pairs, states = candidates.move.shape
@@ -164,7 +170,7 @@ def _load_model(candidates: Candidates, candidate: int, model: Choices) -> None:
             model.transition.weight[pair * states + state] = smoothed
 
 
-@kernel(inline="always")
+@inlined_kernel
 def _plan_episode(sampler: CandidateSampler, state: int) -> None:
     episodes, candidates, _, _ = sampler
     mixture, model, bias = episodes.mixture, episodes.model, episodes.bias
@@ -177,14 +183,14 @@ def _plan_episode(sampler: CandidateSampler, state: int) -> None:
     begin_episode(episodes, gain)
 
 
-@kernel(_nrt=False, inline="always")
+@inlined_kernel
 def _decide(sampler: CandidateSampler, state: int) -> int:
     if sampler.episodes.clock[STEPS_LEFT] == 0:
         _plan_episode(sampler, state)
     return wide(sampler.episodes.mixture.policy[state])
 
 
-@kernel(_nrt=False, inline="always")
+@inlined_kernel
 def _learn(
     sampler: CandidateSampler, state: int, pair: int, reward: float, next_state: int
 ) -> None:
@@ -193,6 +199,6 @@ def _learn(
         count_step(sampler.episodes, pair)
 
 
-@kernel(_nrt=False)
+@kernel
 def _play(sampler: CandidateSampler, rollout: Rollout, until: int) -> None:
     take_steps_inline(_decide, _learn, sampler, rollout, until)

@@ -7,8 +7,8 @@ import numpy as np
 
 from beliefkit.framework.arrays import Floats
 from beliefkit.framework.errors import ModelError
-from beliefkit.framework.kernels import kernel, wide
-from beliefkit.framework.sampling import Streams, uniform
+from beliefkit.framework.kernels import inlined_kernel, kernel, wide
+from beliefkit.framework.simulation.sampling import Streams, uniform
 from beliefkit.learners.continuing.algorithm import CompiledAlgorithm, Kernels
 from beliefkit.learners.continuing.knowledge import Counts, Knowledge
 from beliefkit.learners.continuing.rollout import Rollout, take_steps_inline
@@ -44,7 +44,7 @@ def start(knowledge: Knowledge, concentration: float, slots: int, seed: int) -> 
     return CompiledAlgorithm(Kernels(_decide, _learn, _play), sampler, saved, knowledge.first_pair)
 
 
-@kernel(_nrt=False)
+@kernel
 def draw_rows(
     moves: Counts, concentration: float, spread: Floats, random: Streams, rows: Floats
 ) -> None:
@@ -71,7 +71,7 @@ def draw_rows(
             rows[pair, state] = scale * rows[pair, state] + SMOOTHING * spread[state]
 
 
-@kernel(inline="always")
+@inlined_kernel
 def _guess_policy(episodes: DynamicEpisodes, rows: Floats, q: Floats) -> None:
     """Give policy iteration a start that it need only confirm, if value iteration converges soon.
 
@@ -86,7 +86,7 @@ def _guess_policy(episodes: DynamicEpisodes, rows: Floats, q: Floats) -> None:
             episodes.mixture.best[state] = best_pair(first_pair, state, q)
 
 
-@kernel(inline="always")
+@inlined_kernel
 def _plan_episode(sampler: DirichletSampler) -> None:
     episodes, moves, concentration, spread, q = sampler
     rows = episodes.model.transition.weight.reshape(moves.shape)
@@ -98,14 +98,14 @@ def _plan_episode(sampler: DirichletSampler) -> None:
     begin_episode(episodes, gain)
 
 
-@kernel(_nrt=False, inline="always")
+@inlined_kernel
 def _decide(sampler: DirichletSampler, state: int) -> int:
     if sampler.episodes.clock[STEPS_LEFT] == 0:
         _plan_episode(sampler)
     return wide(sampler.episodes.mixture.policy[state])
 
 
-@kernel(_nrt=False, inline="always")
+@inlined_kernel
 def _learn(
     sampler: DirichletSampler, state: int, pair: int, reward: float, next_state: int
 ) -> None:
@@ -113,6 +113,6 @@ def _learn(
     count_step(sampler.episodes, pair)
 
 
-@kernel(_nrt=False)
+@kernel
 def _play(sampler: DirichletSampler, rollout: Rollout, until: int) -> None:
     take_steps_inline(_decide, _learn, sampler, rollout, until)

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from beliefkit.framework.arrays import Floats, Rows
-from beliefkit.framework.kernels import kernel
-from beliefkit.framework.sampling import Streams, streams, uniform
+from beliefkit.framework.kernels import inlined_kernel
+from beliefkit.framework.simulation.sampling import Streams, streams, uniform
 from beliefkit.learners.continuing.knowledge import Counts, Knowledge
 from beliefkit.learners.continuing.thompson.mixture import Mixture, choose_policy, new_mixture
 from beliefkit.solvers.mdp.bellman import Choices
@@ -48,7 +48,7 @@ def new_episodes(knowledge: Knowledge, slots: int, seed: int) -> DynamicEpisodes
     )
 
 
-@kernel(inline="always")
+@inlined_kernel
 def begin_episode(episodes: DynamicEpisodes, best_gain: float) -> None:
     """Once a model has been drawn, and `mixture.best` is its best policy."""
     clock, visits, most_visits, random, mixture, model, bias = episodes
@@ -63,7 +63,7 @@ def begin_episode(episodes: DynamicEpisodes, best_gain: float) -> None:
     clock[EPISODES] += 1
 
 
-@kernel(inline="always")
+@inlined_kernel
 def count_step(episodes: DynamicEpisodes, pair: int) -> None:
     clock, visits = episodes.clock, episodes.visits
     visits[pair] += 1

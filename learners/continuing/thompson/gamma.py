@@ -2,11 +2,11 @@
 
 import math
 
-from beliefkit.framework.kernels import kernel
-from beliefkit.framework.sampling import Streams, uniform
+from beliefkit.framework.kernels import inner_kernel
+from beliefkit.framework.simulation.sampling import Streams, uniform
 
 
-@kernel(_nrt=False, no_cpython_wrapper=True, forceinline=True)
+@inner_kernel
 def small_gamma(shape: float, random: Streams, stream: int) -> float:
     """For a shape below 1: Ahrens and Dieter (1974), algorithm GS."""
     reach, power = 1 + shape / math.e, 1 / shape
@@ -23,7 +23,7 @@ def small_gamma(shape: float, random: Streams, stream: int) -> float:
                 return value
 
 
-@kernel(_nrt=False, no_cpython_wrapper=True, forceinline=True)
+@inner_kernel
 def large_gamma(shape: float, random: Streams, stream: int) -> float:
     """For a shape of 1 or more: Marsaglia and Tsang (2000), on a normal by the polar method."""
     centre = shape - 1 / 3

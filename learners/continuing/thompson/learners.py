@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from pydantic import Field
 
-from beliefkit.framework.family import Family
+from beliefkit.framework.families.family import Family
 from beliefkit.learners.continuing.knowledge import knowledge_of, require_small
 from beliefkit.learners.continuing.learner import AlgorithmFactory, ContinuingLearner
 from beliefkit.learners.continuing.thompson import candidates, dirichlet

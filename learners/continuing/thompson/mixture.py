@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from beliefkit.framework.arrays import Floats, Indices
-from beliefkit.framework.kernels import kernel
+from beliefkit.framework.kernels import inlined_kernel, inner_kernel
 from beliefkit.solvers.mdp.bellman import Choices
 from beliefkit.solvers.mdp.unichain import unichain_gain
 
@@ -29,7 +29,7 @@ def new_mixture(policy: Indices, slots: int) -> Mixture:
     return Mixture(policy.copy(), policy.copy(), np.tile(policy, (slots, 1)), np.zeros(slots))
 
 
-@kernel(inline="always")
+@inlined_kernel
 def choose_policy(
     mixture: Mixture, model: Choices, best_gain: float, steps: int, chance: float, bias: Floats
 ) -> None:
@@ -49,7 +49,7 @@ def choose_policy(
         policy[state] = policies[drawn, state]
 
 
-@kernel(_nrt=False, no_cpython_wrapper=True)
+@inner_kernel(forceinline=False)
 def find_slot(mixture: Mixture) -> int:
     """Where `best` is listed, or -1."""
     best, _, policies, weights = mixture
@@ -63,7 +63,7 @@ def find_slot(mixture: Mixture) -> int:
     return -1
 
 
-@kernel(_nrt=False, no_cpython_wrapper=True)
+@inner_kernel(forceinline=False)
 def has_rivals(weights: Floats, own: int) -> bool:
     """Whether any policy is listed besides the one in the slot `own`."""
     found = False
@@ -72,7 +72,7 @@ def has_rivals(weights: Floats, own: int) -> bool:
     return found
 
 
-@kernel(_nrt=False, no_cpython_wrapper=True)
+@inner_kernel(forceinline=False)
 def kept_share(listed_gain: float, best_gain: float, steps: int) -> float:
     if listed_gain >= best_gain >= 0:
         return 1.0
@@ -82,7 +82,7 @@ def kept_share(listed_gain: float, best_gain: float, steps: int) -> float:
     return share
 
 
-@kernel(_nrt=False, no_cpython_wrapper=True)
+@inner_kernel(forceinline=False)
 def mix(mixture: Mixture, own: int, kept: float) -> None:
     """Move all but the share `kept` of the weight to `best`, for which `find_slot` gave `own`."""
     best, _, policies, weights = mixture
@@ -105,7 +105,7 @@ def mix(mixture: Mixture, own: int, kept: float) -> None:
         weights[slot] /= total
 
 
-@kernel(_nrt=False, no_cpython_wrapper=True)
+@inner_kernel(forceinline=False)
 def draw_slot(weights: Floats, chance: float) -> int:
     drawn = 0
     for slot in range(len(weights)):

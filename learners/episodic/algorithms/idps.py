@@ -47,7 +47,7 @@ def minimise_ratio(regret: Floats, information: Floats) -> Floats:
     return weights
 
 
-@kernel(_nrt=False)
+@kernel
 def _minimise(regrets: Floats, gains: Floats, weights: Floats) -> None:
     """Follow the lower convex hull of the points (g, Δ), from the least regret to more information.
 

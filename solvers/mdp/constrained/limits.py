@@ -10,7 +10,7 @@ from beliefkit.framework.arrays import Floats
 from beliefkit.framework.declaring.signatures import takes_stage
 from beliefkit.framework.errors import ModelError
 from beliefkit.framework.labels import show
-from beliefkit.framework.tabular import Tabular
+from beliefkit.framework.tabular.model import Tabular
 from beliefkit.solvers.problem import AtMost
 
 

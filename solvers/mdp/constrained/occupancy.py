@@ -57,7 +57,7 @@ def occupancy_of(problem: Problem, choice: Indices) -> Occupancy:
     return Occupancy(pairs, transient[None], long_run[None])
 
 
-@kernel(_nrt=False)
+@kernel
 def _push_forward(transition: Rows, pairs: Indices, mass: Floats, out: Floats) -> None:
     """out += mass · transition[pairs]"""
     for state, pair in enumerate(pairs):

@@ -9,7 +9,7 @@ from beliefkit.framework.arrays import Floats
 from beliefkit.framework.errors import ModelError
 from beliefkit.framework.labels import show
 from beliefkit.framework.policies.states import StatePolicy
-from beliefkit.framework.tabular import Tabular
+from beliefkit.framework.tabular.model import Tabular
 from beliefkit.solvers.mdp.constrained.limits import Limit
 from beliefkit.solvers.mdp.constrained.occupancy import Occupancy, occupancy_of
 from beliefkit.solvers.mdp.improvement import look_ahead

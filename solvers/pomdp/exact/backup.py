@@ -13,9 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from beliefkit.framework.arrays import Floats, Indices, Rows
-from beliefkit.framework.kernels import Alarm, has_rung, in_parallel
+from beliefkit.framework.kernels import Alarm, has_rung, in_parallel, small_kernel
 from beliefkit.solvers.pomdp.exact.pruning.pruner import Pruner
-from beliefkit.solvers.pomdp.exact.small_kernels import small_kernel
 from beliefkit.solvers.problem import Problem
 
 PARALLEL_FROM = 2000  # numbers in an action's projections; with fewer, threads only slow it

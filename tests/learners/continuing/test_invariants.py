@@ -10,7 +10,7 @@ from scipy import optimize, stats
 
 import beliefkit as bk
 from beliefkit import testing
-from beliefkit.framework.sampling import streams
+from beliefkit.framework.simulation.sampling import streams
 from beliefkit.learners.continuing import confidence_sets, imed, ucrl
 from beliefkit.learners.continuing.gaps import gaps_of
 from beliefkit.learners.continuing.thompson import mixture

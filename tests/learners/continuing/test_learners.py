@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import beliefkit as bk
-from beliefkit.framework.sampling import streams
-from beliefkit.framework.world import first_state, step, world_of
+from beliefkit.framework.simulation.sampling import streams
+from beliefkit.framework.simulation.world import first_state, step, world_of
 from beliefkit.learners import agents, registry
 from beliefkit.learners.continuing.gaps import gaps_of
 from beliefkit.learners.continuing.learner import run_seeds

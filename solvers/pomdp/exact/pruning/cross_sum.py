@@ -10,10 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from beliefkit.framework.arrays import Floats, Indices
-from beliefkit.framework.kernels import Alarm, has_rung, wide
+from beliefkit.framework.kernels import Alarm, has_rung, small_inner_kernel, small_kernel, wide
 from beliefkit.solvers.pomdp.exact.pruning.lark import lark_filter
 from beliefkit.solvers.pomdp.exact.pruning.simplex import MarginLP, allocate_lp
-from beliefkit.solvers.pomdp.exact.small_kernels import small_inner_kernel, small_kernel
 
 BATCH = 256  # sums to find before returning to Python
 

@@ -1,7 +1,7 @@
 """Lark's filter: the few vectors of a set that make up its upper envelope within a region."""
 
 from beliefkit.framework.arrays import Floats, Indices
-from beliefkit.framework.kernels import Alarm, has_rung
+from beliefkit.framework.kernels import Alarm, has_rung, inlined_kernel, small_inner_kernel
 from beliefkit.solvers.pomdp.exact.pruning import simd
 from beliefkit.solvers.pomdp.exact.pruning.simd import WIDTH
 from beliefkit.solvers.pomdp.exact.pruning.simplex import (
@@ -15,10 +15,9 @@ from beliefkit.solvers.pomdp.exact.pruning.simplex import (
     highest_column,
     maximise_margin,
 )
-from beliefkit.solvers.pomdp.exact.small_kernels import inlined, small_inner_kernel
 
 
-@inlined
+@inlined_kernel
 def lark_filter(
     lp: MarginLP,
     vectors: Floats,  # [state, vector]
@@ -65,7 +64,7 @@ def lark_filter(
     return count, loss
 
 
-@inlined
+@inlined_kernel
 def _drop_redundant(
     lp: MarginLP,
     members: Indices,

@@ -17,10 +17,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from beliefkit.framework.arrays import Floats
-from beliefkit.framework.kernels import wide
+from beliefkit.framework.kernels import small_inner_kernel, small_kernel, wide
 from beliefkit.solvers.pomdp.exact.pruning import simd
 from beliefkit.solvers.pomdp.exact.pruning.simd import WIDTH
-from beliefkit.solvers.pomdp.exact.small_kernels import small_inner_kernel, small_kernel
 
 ROUNDING = 2e-15
 WITNESS, COVERED, UNDECIDED = range(3)

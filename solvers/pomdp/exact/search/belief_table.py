@@ -6,10 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from beliefkit.framework.arrays import Floats, Indices, Rows
-from beliefkit.framework.kernels import wide
+from beliefkit.framework.kernels import small_inner_kernel, small_kernel, wide
 from beliefkit.solvers.pomdp.dynamics import Dynamics, Outcomes, propagate
 from beliefkit.solvers.pomdp.exact.budget import MOST_VALUES
-from beliefkit.solvers.pomdp.exact.small_kernels import small_inner_kernel, small_kernel
 
 NONE = -1  # in place of a node or an action
 TIE = 1e-13  # relative

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from beliefkit.framework.arrays import Floats, Indices
+from beliefkit.framework.kernels import small_inner_kernel, small_kernel
 from beliefkit.solvers.pomdp.dynamics import Dynamics, Outcomes
 from beliefkit.solvers.pomdp.exact.budget import Budget, OverBudget
 from beliefkit.solvers.pomdp.exact.search.belief_table import (
@@ -16,7 +17,6 @@ from beliefkit.solvers.pomdp.exact.search.belief_table import (
     first_best,
     has_room,
 )
-from beliefkit.solvers.pomdp.exact.small_kernels import small_inner_kernel, small_kernel
 
 WORK_PER_CALL = 5e6  # multiplications, if every belief held every state
 _SOLVED, _TABLE_FULL = -1, -2  # in place of a depth

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from beliefkit.framework.arrays import Floats, Indices, owners, starts
-from beliefkit.framework.kernels import wide
+from beliefkit.framework.kernels import small_kernel, wide
 from beliefkit.solvers.clock import Clock
 from beliefkit.solvers.pomdp.cells import whole_layers
 from beliefkit.solvers.pomdp.dynamics import (
@@ -32,7 +32,6 @@ from beliefkit.solvers.pomdp.exact.search.belief_table import (
     has_room,
 )
 from beliefkit.solvers.pomdp.exact.search.branch_and_bound import solve_node, steps_per_call
-from beliefkit.solvers.pomdp.exact.small_kernels import small_kernel
 from beliefkit.solvers.pomdp.informed import fast_informed_values
 from beliefkit.solvers.pomdp.policy_graph import PolicyGraph, evaluate_graph
 from beliefkit.solvers.pomdp.solutions import graph_solution

@@ -6,12 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from beliefkit.framework.arrays import Floats, Indices, Rows, starts
-from beliefkit.framework.kernels import Alarm, has_rung, inner_kernel, kernel, wide
+from beliefkit.framework.kernels import Alarm, has_rung, inner_kernel, kernel, unsigned, wide
 from beliefkit.solvers.clock import Clock
 from beliefkit.solvers.pomdp.cells import Cells
 from beliefkit.solvers.pomdp.dynamics import Dynamics, Outcomes, propagate
 from beliefkit.solvers.pomdp.policy_graph import NodeScratch, PolicyGraph, node_vector
-from beliefkit.solvers.pomdp.rows import unsigned
 
 TRANSPOSED_AT_ONCE = 256  # vectors, so that they fit the cache
 
@@ -53,7 +52,7 @@ def best_nodes(
     return nodes, values
 
 
-@kernel(_nrt=False)
+@kernel
 def _best_nodes(
     alphas: AlphaVectors,
     beliefs: Rows,
@@ -69,7 +68,7 @@ def _best_nodes(
         nodes[i], values[i] = best_node(alphas, beliefs, wide(rows[i]), sums)
 
 
-@inner_kernel
+@inner_kernel(fused=True)
 def best_node(alphas: AlphaVectors, beliefs: Rows, row: int, sums: Floats) -> tuple[int, float]:
     """The node that maximises α · b, and that value. `sums` is room for one value a column."""
     entry, end = beliefs.first[row], beliefs.first[row + 1]
@@ -111,7 +110,7 @@ class Backups(NamedTuple):
     scratch: NodeScratch
 
 
-@kernel(_nrt=False)
+@kernel
 def back_up(
     dynamics: Dynamics,
     cells: Cells,

@@ -28,7 +28,6 @@ from beliefkit.solvers.pomdp.policy_graph import (
     reachable_nodes,
     subgraph,
 )
-from beliefkit.solvers.pomdp.rows import every_row
 from beliefkit.solvers.problem import Problem
 
 MOST_BYTES = 200_000_000
@@ -73,7 +72,7 @@ class LowerBound:
         self.nodes_made = 0
         self._backups_since_review = 0
         self._backup_cost, self._closing_delay = 0.0, 1.0
-        self._cell_actions = with_every_action(every_row(self.cells.uniform), dynamics.actions)
+        self._cell_actions = with_every_action(self.cells.uniform.every_row(), dynamics.actions)
         self._start_from_blind(blind)
 
     @property
@@ -209,7 +208,7 @@ class LowerBound:
         nodes go, but it can make bad cycles.
         """
         graph, nodes = self.graph, self.active
-        edges = self._best_edges(self.witnesses, every_row(self.witnesses), graph.action[nodes])
+        edges = self._best_edges(self.witnesses, self.witnesses.every_row(), graph.action[nodes])
         usual = self.fallback[graph.cell[nodes] * self.dynamics.actions + graph.action[nodes]]
         closed, renumbered = subgraph(graph, nodes)
         closed = closed._replace(successor=renumbered[np.where(edges < 0, usual, edges)])
@@ -223,7 +222,7 @@ class LowerBound:
         if self.clock.expired():
             return False
         graph = closed.graph._replace(vectors=vectors)
-        if self.incumbent.offer(graph, every_row(closed.witnesses)) < self.estimate - allowed_loss:
+        if self.incumbent.offer(graph, closed.witnesses.every_row()) < self.estimate - allowed_loss:
             return False
         self.fallback, self.witnesses = closed.fallback, closed.witnesses
         self._start_from(graph)
@@ -239,4 +238,4 @@ class LowerBound:
         return edges
 
     def _best_nodes(self, beliefs: Rows) -> tuple[Indices, Floats]:
-        return best_nodes(self.alphas, beliefs, every_row(beliefs), self.clock)
+        return best_nodes(self.alphas, beliefs, beliefs.every_row(), self.clock)

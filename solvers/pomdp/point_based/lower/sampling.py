@@ -6,12 +6,20 @@ from typing import NamedTuple
 import numpy as np
 
 from beliefkit.framework.arrays import Floats, Indices, Rows
-from beliefkit.framework.kernels import Alarm, has_rung, inner_kernel, kernel, wide
-from beliefkit.framework.sampling import draw
+from beliefkit.framework.kernels import (
+    Alarm,
+    entries_of,
+    has_rung,
+    inlined_kernel,
+    inner_kernel,
+    kernel,
+    unsigned,
+    wide,
+)
+from beliefkit.framework.simulation.sampling import draw
 from beliefkit.solvers.pomdp.dynamics import Dynamics, Outcomes, allocate_outcomes, propagate
 from beliefkit.solvers.pomdp.point_based.lower.backups import AlphaVectors, best_node
 from beliefkit.solvers.pomdp.point_based.lower.bound import LowerBound
-from beliefkit.solvers.pomdp.rows import allocate_rows, entries_of, unsigned
 from beliefkit.solvers.problem import Problem
 
 # The guides that can pick the action at a step.
@@ -72,7 +80,7 @@ class BeliefSampler:
             uniforms=self._random.random((steps, 5)),
         )
         self._calls += 1
-        met = allocate_rows(steps, steps * lower.cells.width)
+        met = Rows.allocate(steps, steps * lower.cells.width)
         bounds = np.empty((steps + 1, dynamics.actions))
         done = _simulate(
             dynamics, lower.start, lower.alphas, lower.graph.action, self.informed, runs, met,
@@ -105,7 +113,7 @@ def improve_along_runs(
             return
 
 
-@kernel(_nrt=False)
+@kernel
 def _simulate(
     dynamics: Dynamics,
     start: Rows,
@@ -158,7 +166,7 @@ def _simulate(
     return len(runs.uniforms)
 
 
-@kernel(inline="always")
+@inlined_kernel
 def _look_ahead(
     dynamics: Dynamics,
     informed: Floats,
@@ -182,12 +190,12 @@ def _look_ahead(
     return best
 
 
-@inner_kernel
+@inner_kernel(fused=True)
 def _draw_column(rows: Rows, row: int, uniform: float) -> int:
     return wide(rows.column[draw(rows, row, uniform)])
 
 
-@inner_kernel
+@inner_kernel(fused=True)
 def _copy_belief(source: Rows, row: int, negligible: float, target: Rows, into: int) -> None:
     """Copy a row, normalised, without the entries that are negligible beside its largest."""
     entries = entries_of(source.first, row)
@@ -205,7 +213,7 @@ def _copy_belief(source: Rows, row: int, negligible: float, target: Rows, into: 
     target.first[into + 1] = end
 
 
-@inner_kernel
+@inner_kernel(fused=True)
 def _action_bounds(informed: Floats, beliefs: Rows, row: int, bounds: Floats) -> tuple[int, float]:
     """Set `bounds` [action] to belief @ informed. Returns the best action and its bound."""
     best, highest = 0, -np.inf

@@ -17,7 +17,6 @@ from beliefkit.solvers.pomdp.point_based.upper.packing import (
     write_mixture,
 )
 from beliefkit.solvers.pomdp.point_based.upper.relaxation import mixture_value, mixture_values
-from beliefkit.solvers.pomdp.rows import allocate_rows, leading_rows
 
 
 class Queries(NamedTuple):
@@ -36,15 +35,15 @@ def interpolate(
     entries = int((mixtures.first[queries.belief + 1] - mixtures.first[queries.belief]).sum())
     room = 2 * values.shape[1] * entries  # a point and a corner for each place, at the most
     bounds = mixture_values(mixtures, queries.mixture, values)
-    found = allocate_rows(bounds.size, room)
+    found = Rows.allocate(bounds.size, room)
     better, tableau = np.full(bounds.shape, -1, np.int32), allocate_tableau(cells, columns)
     count = _interpolate(
         cells, columns, values, mixtures, queries, bounds, found, better, tableau, alarm
     )
-    return leading_rows(found, count), better
+    return found.head(count), better
 
 
-@kernel(_nrt=False)
+@kernel
 def _interpolate(
     cells: Cells,
     columns: Columns,

@@ -15,10 +15,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from beliefkit.framework.arrays import Floats, Indices, Rows, starts
-from beliefkit.framework.kernels import inner_kernel, kernel, wide
+from beliefkit.framework.kernels import entries_of, inlined_kernel, inner_kernel, unsigned, wide
 from beliefkit.solvers.pomdp.cells import Cells
 from beliefkit.solvers.pomdp.point_based.upper.relaxation import mixture_values
-from beliefkit.solvers.pomdp.rows import entries_of, every_row, unsigned
 
 Singles = NDArray[np.float32]  # enough to rank points; shares are found in double precision
 
@@ -47,7 +46,7 @@ def columns_of(cells: Cells, beliefs: Rows, points: Indices, values: Floats) -> 
     sparse = beliefs._replace(column=cells.slot[beliefs.column])
     dense = np.zeros((cells.width, len(points)), np.float32)
     dense[sparse.column, sparse.owners()] = sparse.weight
-    rows = every_row(beliefs)[:, None].repeat(values.shape[1], axis=1)
+    rows = beliefs.every_row()[:, None].repeat(values.shape[1], axis=1)
     gain = mixture_values(beliefs, rows, values) - values[points]
     first = starts(np.bincount(cells.of(beliefs), minlength=cells.size))
     return Columns(first, points, column, sparse, dense, gain.T.copy())
@@ -95,7 +94,7 @@ def allocate_tableau(cells: Cells, columns: Columns) -> Tableau:
     )
 
 
-@kernel(_nrt=False, no_cpython_wrapper=True, fastmath=True)
+@inner_kernel(forceinline=False, fastmath=True)
 def load_target(slot_of: Indices, columns: Columns, target: Target, tableau: Tableau) -> None:
     """Set up the rows and each point's reach, which is 0 if it holds any other place."""
     # For each point: its largest ratio to the belief, and how many places they share.
@@ -115,7 +114,7 @@ def load_target(slot_of: Indices, columns: Columns, target: Target, tableau: Tab
         tableau.reach[j] = np.float32(shared[j] == np.float32(ends[j + 1] - ends[j])) / largest[j]
 
 
-@kernel(inline="always")
+@inlined_kernel
 def solve_packing(
     columns: Columns, target: Target, action: int, seeds: Indices, slack: float, tableau: Tableau
 ) -> None:
@@ -142,7 +141,7 @@ def solve_packing(
             break
 
 
-@inner_kernel
+@inner_kernel(fused=True)
 def _shortlist(
     columns: Columns, target: Target, action: int, tight: int, least: float, tableau: Tableau
 ) -> int:
@@ -176,7 +175,7 @@ def _shortlist(
     return count
 
 
-@inner_kernel
+@inner_kernel(fused=True)
 def _add_columns(
     columns: Columns, target: Target, action: int, tight: int, count: int, tableau: Tableau
 ) -> None:
@@ -200,7 +199,7 @@ def _add_columns(
                 entries[row] += share * inverse[row]
 
 
-@inner_kernel
+@inner_kernel(fused=True)
 def _optimise(tableau: Tableau, rows: int, count: int, least: float) -> int:
     """Pivot among `count` nonbasic variables, then keep only the slacks. Returns how many."""
     entries, level, nonbasic = tableau.entries, tableau.entries[0], tableau.nonbasic
@@ -238,7 +237,7 @@ def _optimise(tableau: Tableau, rows: int, count: int, least: float) -> int:
     return tight
 
 
-@inner_kernel
+@inner_kernel(fused=True)
 def write_mixture(
     columns: Columns, target: Target, tableau: Tableau, found: Rows, into: int
 ) -> None:

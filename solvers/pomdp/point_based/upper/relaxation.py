@@ -14,8 +14,15 @@ from typing import NamedTuple
 import numpy as np
 
 from beliefkit.framework.arrays import Floats, Indices, Rows
-from beliefkit.framework.kernels import Alarm, has_rung, inner_kernel, kernel, wide
-from beliefkit.solvers.pomdp.rows import entries_of, unsigned
+from beliefkit.framework.kernels import (
+    Alarm,
+    entries_of,
+    has_rung,
+    inner_kernel,
+    kernel,
+    unsigned,
+    wide,
+)
 
 NEGLIGIBLE_VISITS = 1e-8
 
@@ -34,7 +41,7 @@ class Relaxation(NamedTuple):
     mixtures: Rows  # [mixture, point]
 
 
-@inner_kernel
+@inner_kernel(fused=True)
 def mixture_value(mixtures: Rows, row: int, values: Floats, action: int) -> float:
     total = 0.0
     for entry in entries_of(mixtures.first, row):
@@ -49,14 +56,14 @@ def mixture_values(mixtures: Rows, rows: Indices, values: Floats) -> Floats:
     return mixed
 
 
-@kernel(_nrt=False)
+@kernel
 def _mixture_values(mixtures: Rows, rows: Indices, values: Floats, mixed: Floats) -> None:
     for i in range(len(rows)):
         for action in range(rows.shape[1]):
             mixed[i, action] = mixture_value(mixtures, wide(rows[i, action]), values, action)
 
 
-@kernel(_nrt=False)
+@kernel
 def update_pairs(
     relaxed: Relaxation, pairs: Indices, passes: int, rechoose: bool, change: Floats, alarm: Alarm
 ) -> None:
@@ -83,7 +90,7 @@ def update_pairs(
             change[turn], values[point, action] = value - values[point, action], value
 
 
-@kernel(_nrt=False)
+@kernel
 def pass_on_visits(
     relaxed: Relaxation,
     policy: Floats,
@@ -114,7 +121,7 @@ def pass_on_visits(
                     _add_visits(relaxed.mixtures, row, action, actions, part, waiting)
 
 
-@inner_kernel
+@inner_kernel(fused=True)
 def _add_visits(
     mixtures: Rows, row: int, action: int, actions: int, visits: float, waiting: Floats
 ) -> None:

@@ -11,7 +11,7 @@ from references import DATA, corpus_file, reference
 
 import beliefkit as bk
 from beliefkit import testing
-from beliefkit.framework.tabular import own_criterion
+from beliefkit.framework.tabular.model import own_criterion
 from beliefkit.solvers.clock import Clock
 from beliefkit.solvers.pomdp.exact import budget
 from beliefkit.solvers.pomdp.exact.method import try_exact

@@ -7,7 +7,9 @@ import numpy as np
 from scipy import sparse
 
 from beliefkit.framework.arrays import Flags, Floats, Rows, SparseMatrix, starts
-from beliefkit.framework.checks import (
+from beliefkit.framework.errors import ModelError
+from beliefkit.framework.labels import END, Space, show
+from beliefkit.framework.tabular.checks import (
     FLOAT_ROUNDING,
     Namer,
     add_transition_rewards,
@@ -15,9 +17,7 @@ from beliefkit.framework.checks import (
     normalise,
     require_finite,
 )
-from beliefkit.framework.errors import ModelError
-from beliefkit.framework.labels import END, Space, show
-from beliefkit.framework.table import Table
+from beliefkit.framework.tabular.table import Table
 
 # The arguments that describe a step. Each may also have a leading [stage] axis.
 _AXES = {

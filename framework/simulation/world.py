@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from beliefkit.framework.arrays import Flags, Floats, Indices, Rows, joined
-from beliefkit.framework.kernels import kernel
-from beliefkit.framework.sampling import Streams, draw, uniform
-from beliefkit.framework.tabular import Tabular
+from beliefkit.framework.kernels import inlined_kernel, kernel
+from beliefkit.framework.simulation.sampling import Streams, draw, uniform
+from beliefkit.framework.tabular.model import Tabular
 
 
 class World(NamedTuple):
@@ -44,7 +44,7 @@ def world_of(model: Tabular) -> World:
     )
 
 
-@kernel(_nrt=False)
+@kernel
 def first_state(start: Floats, random: Streams, stream: int) -> int:
     chance = uniform(random, stream)
     low, high = 0, len(start) - 1
@@ -57,7 +57,7 @@ def first_state(start: Floats, random: Streams, stream: int) -> int:
     return low
 
 
-@kernel(inline="always")
+@inlined_kernel
 def find_pair(first_pair: Indices, actions: Indices, state: int, action: int) -> int:
     """-1 where the action is barred."""
     first = first_pair[state]
@@ -67,7 +67,7 @@ def find_pair(first_pair: Indices, actions: Indices, state: int, action: int) ->
     return pair if actions[pair] == action else -1
 
 
-@kernel(_nrt=False, forceinline=True)
+@kernel(forceinline=True)
 def step(
     world: World, stage: int, state: int, action: int, random: Streams, stream: int
 ) -> tuple[int, int, float]:

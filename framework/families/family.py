@@ -13,10 +13,10 @@ import numpy as np
 from beliefkit.framework.arrays import Floats, Indices
 from beliefkit.framework.declaring.model import Declared
 from beliefkit.framework.errors import ModelError
-from beliefkit.framework.from_arrays import uniform_unless_given
+from beliefkit.framework.families.union import compile_candidates, over_union
 from beliefkit.framework.labels import Space, listing, show, text
-from beliefkit.framework.tabular import Model, Tabular, own_criterion
-from beliefkit.framework.union import compile_candidates, over_union
+from beliefkit.framework.tabular.from_arrays import uniform_unless_given
+from beliefkit.framework.tabular.model import Model, Tabular, own_criterion
 
 Prior: TypeAlias = Sequence[float] | Floats | Mapping[str, float] | None
 

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from beliefkit.framework.arrays import Rows
-from beliefkit.framework.kernels import kernel
+from beliefkit.framework.kernels import inlined_kernel
 
 Streams = NDArray[np.uint64]  # [stream]: the whole state of each random stream
 
@@ -14,7 +14,7 @@ def streams(seed: int | np.random.SeedSequence | None, count: int) -> Streams:
     return np.random.default_rng(seed).integers(2**64, size=count, dtype=np.uint64)
 
 
-@kernel(inline="always")
+@inlined_kernel
 def uniform(states: Streams, stream: int) -> float:
     """The stream's next number in [0, 1), by SplitMix64."""
     states[stream] += np.uint64(0x9E3779B97F4A7C15)
@@ -24,7 +24,7 @@ def uniform(states: Streams, stream: int) -> float:
     return float((bits ^ (bits >> np.uint64(31))) >> np.uint64(11)) * 2.0**-53
 
 
-@kernel(inline="always")
+@inlined_kernel
 def draw(rows: Rows, row: int, chance: float) -> int:
     """The entry of a probability row on which `chance`, uniform in [0, 1), falls."""
     entry: int = rows.first[row]

@@ -9,9 +9,9 @@ from beliefkit.framework.arrays import Flags, Floats, Indices, Rows
 from beliefkit.framework.kernels import in_parallel, kernel, wide
 from beliefkit.framework.policies.base import NOTHING, Policy, PolicyRun
 from beliefkit.framework.policies.controller import Controller, no_action_error
-from beliefkit.framework.sampling import Streams, draw, uniform
-from beliefkit.framework.tabular import Tabular
-from beliefkit.framework.world import World, first_state, step, world_of
+from beliefkit.framework.simulation.sampling import Streams, draw, uniform
+from beliefkit.framework.simulation.world import World, first_state, step, world_of
+from beliefkit.framework.tabular.model import Tabular
 
 # The columns of a trace. Row 0 holds the first state, and row t what the t-th step brought.
 STATE, ACTION, OBSERVATION, REWARD = range(4)
@@ -57,7 +57,7 @@ def play_controller(
     return Rollouts(returns, steps, replay)
 
 
-@kernel(_nrt=False)
+@kernel
 def _play(
     world: World,
     controller: Controller,
@@ -95,7 +95,7 @@ def _play(
     return -1
 
 
-@kernel(_nrt=False, forceinline=True)
+@kernel(forceinline=True)
 def _choose(rows: Rows, row: int, random: Streams, stream: int) -> int:
     """A column drawn from the row, or -1 if it is empty. A sure one uses no random number."""
     entry, options = rows.first[row], rows.first[row + 1] - rows.first[row]

@@ -10,7 +10,7 @@ from beliefkit.framework.errors import ModelError
 from beliefkit.framework.labels import Space
 
 if TYPE_CHECKING:
-    from beliefkit.framework.tabular import Tabular
+    from beliefkit.framework.tabular.model import Tabular
 
 MAX_DENSE = 1_000_000_000  # numbers in one array
 

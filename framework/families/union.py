@@ -13,8 +13,8 @@ from beliefkit.framework.declaring.compiler.driver import compile_sources
 from beliefkit.framework.declaring.compiler.source import Source
 from beliefkit.framework.declaring.model import Declared, source_of
 from beliefkit.framework.labels import Space
-from beliefkit.framework.table import Part, Table, assemble, sort_rows
-from beliefkit.framework.tabular import Model, Tabular
+from beliefkit.framework.tabular.model import Model, Tabular
+from beliefkit.framework.tabular.table import Part, Table, assemble, sort_rows
 
 
 def compile_candidates(candidates: Sequence[Model], names: Sequence[str]) -> list[Tabular]:

@@ -1,4 +1,4 @@
-"""Compiled models: the only form that solvers and learners see."""
+"""`TabularMDP` and `TabularPOMDP`, and getting one from any kind of model."""
 
 import copy
 from collections.abc import Iterable
@@ -8,13 +8,13 @@ from typing import Any, ClassVar, Literal, Protocol, Self
 
 import numpy as np
 
-from beliefkit.framework import from_arrays
 from beliefkit.framework.arrays import Flags, Floats
 from beliefkit.framework.criterion import Criterion, valid_discount, valid_horizon
-from beliefkit.framework.dense import DenseArrays, to_dense
 from beliefkit.framework.errors import ModelError
 from beliefkit.framework.labels import Space, counted, show
-from beliefkit.framework.table import Table
+from beliefkit.framework.tabular import from_arrays
+from beliefkit.framework.tabular.dense import DenseArrays, to_dense
+from beliefkit.framework.tabular.table import Table
 
 
 @dataclass(eq=False, repr=False)

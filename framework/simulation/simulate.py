@@ -1,4 +1,4 @@
-"""Playing a policy in a model."""
+"""`simulate`: when episodes stop, and the results in the user's labels."""
 
 import math
 import warnings
@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from beliefkit.framework import rollouts
 from beliefkit.framework.arrays import Flags, Floats, Indices
 from beliefkit.framework.criterion import MAX_HORIZON, Criterion, valid_count
-from beliefkit.framework.episode import Episode
 from beliefkit.framework.errors import ApproximationWarning, ModelError
 from beliefkit.framework.policies.base import Policy
-from beliefkit.framework.policies.controller import controller, setting
-from beliefkit.framework.sampling import streams
-from beliefkit.framework.tabular import Model, Tabular
+from beliefkit.framework.policies.controller import controller, tables_and_criterion
+from beliefkit.framework.simulation import rollouts
+from beliefkit.framework.simulation.episode import Episode
+from beliefkit.framework.simulation.sampling import streams
+from beliefkit.framework.tabular.model import Model, Tabular
 
 MAX_EPISODES = 100_000_000
 _NEGLIGIBLE_WEIGHT = 1e-9
@@ -63,9 +63,9 @@ def simulate(
     Without a horizon or `max_steps`, an episode runs until it ends or the discount has fallen to
     1e-9, for at most 100,000 steps; for average reward, 10,000 steps.
     """
-    tabular, criterion = setting(model, policy, horizon, discount, average)
+    tabular, criterion = tables_and_criterion(model, policy, horizon, discount, average)
     seed = None if seed is None else valid_count(seed, "seed", least=0)
-    result = sampled(tabular, policy, criterion, valid_episodes(episodes), max_steps, seed)
+    result = sample_episodes(tabular, policy, criterion, valid_episodes(episodes), max_steps, seed)
     if result.cut_short:
         warnings.warn(
             f"{result.cut_short:,} of {episodes:,} episodes had not ended after {_MOST_STEPS:,} "
@@ -82,7 +82,7 @@ def valid_episodes(episodes: Any) -> int:
     return count
 
 
-def sampled(
+def sample_episodes(
     model: Tabular,
     policy: Policy,
     criterion: Criterion,

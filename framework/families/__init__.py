@@ -1,0 +1,1 @@
+"""Candidate models, one of which is true."""

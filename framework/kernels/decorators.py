@@ -1,0 +1,62 @@
+"""The decorators of kernels. Each compiles on first use, caches on disk and releases the GIL."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, overload
+
+import numba
+
+from beliefkit.framework.kernels.caching import cache_on_disk
+from beliefkit.framework.kernels.pipelines import ForSize, ForSpeed
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class _Decorator:
+    """Used bare, or called with further options. Those go to numba, except for two:
+
+    `allocates=True` lets the kernel make arrays. Without it there are no reference counts, so the
+    kernel runs faster and compiles in half the time. `fused=True` allows fused multiply-adds.
+    """
+
+    def __init__(self, **options: Any) -> None:
+        self._options = options
+
+    @overload
+    def __call__(self, function: Function, /) -> Function: ...
+    @overload
+    def __call__(self, /, **options: Any) -> "_Decorator": ...
+    def __call__(self, function: Any = None, /, **options: Any) -> Any:
+        if function is None:
+            return _Decorator(**self._options | options)
+        return _compile(function, **self._options)
+
+
+def _compile(function: Any, allocates: bool = False, fused: bool = False, **options: Any) -> Any:
+    # Any of these three that is left unset is inherited from whichever caller is compiled first.
+    own = {"_nrt": allocates, "fastmath": {"contract"} if fused else False, "forceinline": False}
+    compiled = numba.njit(function, **own | options)
+    cache_on_disk(compiled)
+    return compiled
+
+
+kernel = _Decorator(nogil=True, error_model="numpy", no_cfunc_wrapper=True, pipeline_class=ForSpeed)
+
+# Called only by other kernels, so it needs no wrapper for Python.
+inner_kernel = kernel(no_cpython_wrapper=True, forceinline=True)
+
+# Compiled as part of its caller, which saves optimising a large kernel with one caller twice.
+inlined_kernel = kernel(inline="always")
+
+# Where loops are short, or vectorised by hand, these run as fast and compile much sooner.
+small_kernel = kernel(pipeline_class=ForSize, fused=True)
+small_inner_kernel = inner_kernel(pipeline_class=ForSize, fused=True)
+
+
+def unchecked_entry_point(compiled: Any, *examples: Any) -> Callable[..., Any]:
+    """A kernel's machine code for arguments like `examples`, which no call then checks.
+
+    An ordinary call works out the type of every array in a named tuple, which can take ten times as
+    long as a short kernel.
+    """
+    entry_point: Callable[..., Any] = compiled.compile(tuple(map(numba.typeof, examples)))
+    return entry_point

@@ -1,0 +1,1 @@
+"""Playing a policy in a model, at random."""

@@ -1,0 +1,1 @@
+"""Compiled models: sparse tables and their labels, the only form that solvers and learners see."""
