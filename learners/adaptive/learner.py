@@ -80,11 +80,11 @@ class AdaptiveAgent(StrategyAgent):
         return {**super().progress(), "prior": self._prior.copy(), "planning": planning}
 
     def resume(self, progress: Mapping[str, Any]) -> None:
-        prior = saved_array(progress.get("prior", self.task.prior), like=self._prior)
+        prior = saved_array(progress["prior"], like=self._prior)
         if prior.min() < 0 or abs(prior.sum() - 1) > 1e-6:
             raise ValueError("the prior is not a distribution")
         super().resume(progress)
-        planning = progress.get("planning")
+        planning = progress["planning"]
         self._prior, self._has_planned = prior, is_made_for(planning, self.task)
         if self._has_planned:
             self._lookahead = unpack(planning, self.task, self._planned_episode)

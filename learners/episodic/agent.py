@@ -85,7 +85,7 @@ class EpisodicAgent(Agent):
         if logs.max() > 1e-9 or abs(np.exp(logs).sum() - 1) > 1e-9:
             raise ValueError("the posterior is not a distribution")
         self.episode = valid_count(progress["episode"], "the saved episode", least=0)
-        self._past_episodes = valid_count(progress.get("logs", 0), "the count of logs", least=0)
+        self._past_episodes = valid_count(progress["logs"], "the count of logs", least=0)
         self._seed = valid_count(progress["seed"], "the saved seed", least=0)
         self.log_posterior = logs
         self._has_chosen, self._policy = bool(progress["has_chosen"]), None

@@ -74,7 +74,7 @@ class StrategyAgent(EpisodicAgent):
 
     def resume(self, progress: Mapping[str, Any]) -> None:
         super().resume(progress)
-        self._choice = range(len(self.task.models)).index(progress.get("choice", 0))
+        self._choice = range(len(self.task.models)).index(progress["choice"])
 
 
 def play_episodes(

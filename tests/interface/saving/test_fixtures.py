@@ -97,6 +97,18 @@ def test_a_randomised_policy():
     assert bk.evaluate(Shop(), solution.policy) == pytest.approx(0.5)
 
 
+def two_rooms():
+    """A run may stay in the first, which pays 1, or leave for ever for the second, which pays 0."""
+    return bk.TabularMDP([[[1, 0], [0, 1]], [[0, 1], [0, 1]]], [[1, 0], [0, 0]], start=[1, 0])
+
+
+def test_a_mixed_policy():
+    """solve(two_rooms(), average=True), in the first room for at most a quarter of the steps"""
+    solution = load("mixed", two_rooms())
+    assert sorted(solution.policy.weight) == pytest.approx([0.25, 0.75])
+    assert bk.evaluate(two_rooms(), solution.policy) == pytest.approx(0.25)
+
+
 @pytest.mark.parametrize("method", ["exact", "point-based", "qmdp"])
 def test_alpha_vectors(method):
     """solve(Doors(), horizon=3, method=method)"""
@@ -116,6 +128,19 @@ def test_a_learner_between_episodes(name):
     assert agent.posterior == pytest.approx([0.2, 0.8])
     assert agent.episodes_left == 4
     assert agent.choose().start().act(EMPTY) == "order"
+
+
+def coins():
+    """The state is the last toss, which pays 1 for heads. Coin 0 is fair, and coin 1 is not."""
+    tosses = [[[[0.5, 0.5]] * 2, [[1 - heads, heads]] * 2] for heads in (0.25, 0.75)]
+    return bk.Family([bk.TabularMDP(t, [[0, 0], [1, 1]], horizon=3) for t in tosses])
+
+
+def test_a_learner_with_its_plan(monkeypatch):
+    """learner("bayes-adaptive", coins(), episodes=2), after its first choice"""
+    monkeypatch.delattr("beliefkit.learners.adaptive.learner.best_lookahead")
+    run = load("plan", coins()).choose().start()
+    assert [run.act(0), run.act(1)] == [1, 1]  # both coins are worth a half, but only one teaches
 
 
 @pytest.mark.parametrize("name", ["dts", "tsde", "ucrl2", "kl-ucrl", "optimistic-q", "imed-rl"])
