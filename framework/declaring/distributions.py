@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, ItemsView, Iterable, Iterator, Mapping, ValuesView
-from functools import lru_cache
 from itertools import islice, product
 from numbers import Real
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, get_origin, overload
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, get_origin, overload
 import numpy as np
 
 from beliefkit.framework.criterion import is_whole
+from beliefkit.framework.declaring import pmfs
 from beliefkit.framework.declaring.spaces import finite_type
 from beliefkit.framework.errors import ModelError
 from beliefkit.framework.labels import show
@@ -24,10 +24,6 @@ Value = TypeVar("Value", covariant=True)
 T = TypeVar("T")
 U = TypeVar("U")
 V = TypeVar("V")
-
-NEGLIGIBLE = 2.0**-64  # a tail this light changes no sum of floats
-UNDERFLOW = 1e-280  # a finite support is kept whole, as far as floats can hold it
-MAX_VALUES = 2_000_000
 
 
 class Distribution(Mapping[Value, float]):  # type: ignore[type-var]  # read-only, so covariant
@@ -164,9 +160,9 @@ class Uniform(Distribution[Value]):
             if (finite := finite_type(values)) is None:
                 raise ModelError(f"Uniform needs a collection or a finite type, not {values!r}")
             values = finite.values()
-        if not (items := list(islice(values, MAX_VALUES + 1))):
+        if not (items := list(islice(values, pmfs.MAX_VALUES + 1))):
             raise ModelError("Uniform needs at least one value")
-        _require_few(len(items), "Uniform")
+        pmfs.require_few(len(items), "Uniform")
         share = 1 / len(items)
         self._probabilities = dict.fromkeys(items, share)
         if len(self._probabilities) < len(items):
@@ -191,7 +187,7 @@ class Binomial(Distribution[int]):
     def __init__(self, n: float, p: float) -> None:
         if not is_whole(n) or n < 0:
             raise ModelError(f"Binomial needs a whole number of trials, not {show(n)}")
-        self._probabilities = _binomial(int(n), _probability(p, "Binomial"))
+        self._probabilities = pmfs.binomial(int(n), _probability(p, "Binomial"))
 
 
 class Poisson(Distribution[int]):
@@ -202,7 +198,7 @@ class Poisson(Distribution[int]):
     def __init__(self, mean: float) -> None:
         if not (_is_number(mean) and 0 <= mean < math.inf):
             raise ModelError(f"Poisson needs a finite mean, 0 or more, not {show(mean)}")
-        self._probabilities = _poisson(float(mean))
+        self._probabilities = pmfs.poisson(float(mean))
 
 
 class Geometric(Distribution[int]):
@@ -213,7 +209,7 @@ class Geometric(Distribution[int]):
     def __init__(self, p: float) -> None:
         if (p := _probability(p, "Geometric")) == 0:
             raise ModelError("Geometric needs a probability above 0")
-        self._probabilities = _geometric(p)
+        self._probabilities = pmfs.geometric(p)
 
 
 @overload
@@ -227,7 +223,7 @@ def independent(*parts: Any) -> Distribution[tuple[Any, ...]]: ...
 def independent(*parts: Any) -> Distribution[tuple[Any, ...]]:
     """The distribution of a tuple of independent draws."""
     factors = [as_probabilities(part) for part in parts]
-    _require_few(math.prod(map(len, factors)), "independent")
+    pmfs.require_few(math.prod(map(len, factors)), "independent")
     joint = [1.0]
     for factor in factors:
         joint = [p * q for p in joint for q in factor.values()]
@@ -289,56 +285,3 @@ def _probability(p: float, owner: str) -> float:
     if not (_is_number(p) and -NEGATIVE_ROUNDING < p < 1 + NEGATIVE_ROUNDING):
         raise ModelError(f"{owner} needs a probability between 0 and 1, not {show(p)}")
     return 0.0 if p < 0 else 1.0 if p > 1 else float(p)
-
-
-def _require_few(count: float, owner: str) -> None:
-    if count > MAX_VALUES:
-        raise ModelError(f"{owner} would have more than {MAX_VALUES:,} values")
-
-
-# A model asks for the same few distributions in every state, so the latest are kept.
-
-
-@lru_cache(256)
-def _binomial(n: int, p: float) -> dict[int, float]:
-    if p in (0, 1):
-        return {n * int(p): 1.0}
-    _require_few(_width(n * p * (1 - p), UNDERFLOW), f"Binomial({n}, {p})")
-    odds = p / (1 - p)
-    return _from_mode(min(n, int((n + 1) * p)), lambda k: odds * (n - k) / (k + 1), UNDERFLOW)
-
-
-@lru_cache(256)
-def _poisson(mean: float) -> dict[int, float]:
-    _require_few(_width(mean, NEGLIGIBLE), f"Poisson({mean})")
-    return _from_mode(int(mean), lambda k: mean / (k + 1), NEGLIGIBLE)
-
-
-@lru_cache(256)
-def _geometric(p: float) -> dict[int, float]:
-    if p == 1:
-        return {1: 1.0}
-    decay = math.log1p(-p)
-    count = math.log(NEGLIGIBLE) / decay
-    _require_few(count, f"Geometric({p})")
-    return {k + 1: p * math.exp(k * decay) for k in range(math.ceil(count))}
-
-
-def _width(variance: float, cut: float) -> float:
-    """How many values of a normal curve are more likely than `cut` times its mode."""
-    return 2 * math.sqrt(-2 * variance * math.log(cut))
-
-
-def _from_mode(mode: int, ratio: Callable[[int], float], cut: float) -> dict[int, float]:
-    """The counts more likely than `cut` times the mode, given ratio(k) = P(k + 1) / P(k).
-
-    Working outwards from the mode needs no factorial, so nothing overflows.
-    """
-    below, above = [1.0], [1.0]
-    while len(below) <= mode and (weight := below[-1] / ratio(mode - len(below))) > cut:
-        below.append(weight)
-    while (weight := above[-1] * ratio(mode + len(above) - 1)) > cut:
-        above.append(weight)
-    weights = below[:0:-1] + above
-    total = math.fsum(weights)
-    return {k: weight / total for k, weight in enumerate(weights, mode + 1 - len(below))}
