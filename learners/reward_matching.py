@@ -20,7 +20,7 @@ def valid_reward(reward: Any) -> float:
     try:
         if isinstance(reward, _NUMBERS) and math.isfinite(reward):
             return float(reward)
-    except OverflowError:  # an integer beyond the floats
+    except (OverflowError, ValueError):  # an integer beyond the floats, or a signalling NaN
         pass
     raise ModelError(f"a reward must be a finite number, not {show(reward)}")
 

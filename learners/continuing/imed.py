@@ -19,7 +19,7 @@ from beliefkit.learners.continuing.knowledge import (
     Knowledge,
     knowledge_of,
     require_small,
-    scaled,
+    scaled_inline,
 )
 from beliefkit.learners.continuing.learner import AlgorithmFactory, ContinuingLearner
 from beliefkit.learners.continuing.rollout import Rollout, take_steps_inline
@@ -131,7 +131,7 @@ def _learn(model: EmpiricalModel, state: int, pair: int, reward: float, next_sta
         rows[pair, each] *= 1 - share
     rows[pair, next_state] += share
     if not knowledge.known[pair]:
-        rewards[pair] += (scaled(knowledge, reward) - rewards[pair]) / visits[pair]
+        rewards[pair] += (scaled_inline(knowledge, reward) - rewards[pair]) / visits[pair]
     least_visits[state] = max(least_visits[state], math.log(visits[pair]) ** 2)
     for each in range(len(bias)):
         for own in range(wide(first_pair[each]), first_pair[each + 1]):

@@ -14,7 +14,7 @@ from beliefkit.learners.task import Task
 Counts: TypeAlias = NDArray[np.int64]
 
 PENALTY = 1e6  # a loss this many times the size of every ordinary reward
-LEAST_SCALED = -1e100  # a worse penalty could overflow
+LARGEST_SCALED = 1e100  # sums of rewards of any greater size could overflow
 MOST_MOVES = 25_000_000
 
 
@@ -66,7 +66,7 @@ def reward_range(rewards: Floats) -> tuple[float, float]:
 
 
 def scale_rewards(rewards: Floats, low: float, span: float) -> Floats:
-    return np.maximum(rewards - low, LEAST_SCALED * span) / span
+    return np.maximum(rewards - low, -LARGEST_SCALED * span) / span
 
 
 def require_small(knowledge: Knowledge) -> None:
@@ -79,7 +79,9 @@ def require_small(knowledge: Knowledge) -> None:
         )
 
 
-@inlined_kernel
 def scaled(knowledge: Knowledge, reward: float) -> float:
     """A reward that was just paid, on the scale of the known ones."""
-    return (reward - knowledge.low) / knowledge.span
+    return min(max((reward - knowledge.low) / knowledge.span, -LARGEST_SCALED), LARGEST_SCALED)
+
+
+scaled_inline = inlined_kernel(scaled)

@@ -10,7 +10,7 @@ from pydantic import Field
 from beliefkit.framework.arrays import Floats
 from beliefkit.framework.kernels import inlined_kernel, kernel
 from beliefkit.learners.continuing.algorithm import CompiledAlgorithm, Kernels
-from beliefkit.learners.continuing.knowledge import Counts, Knowledge, knowledge_of, scaled
+from beliefkit.learners.continuing.knowledge import Counts, Knowledge, knowledge_of, scaled_inline
 from beliefkit.learners.continuing.learner import AlgorithmFactory, ContinuingLearner
 from beliefkit.learners.continuing.rollout import Rollout, take_steps_inline
 from beliefkit.learners.continuing.value_iteration import best_pair
@@ -61,7 +61,7 @@ def _decide(tables: QTables, state: int) -> int:
 def _learn(tables: QTables, state: int, pair: int, reward: float, next_state: int) -> None:
     knowledge, horizon, bonus, visits, estimates, ceilings = tables
     visits[pair] += 1
-    target = knowledge.reward[pair] if knowledge.known[pair] else scaled(knowledge, reward)
+    target = knowledge.reward[pair] if knowledge.known[pair] else scaled_inline(knowledge, reward)
     target += (1 - 1 / horizon) * ceilings[_decide(tables, next_state)]
     target += bonus * math.sqrt(horizon / visits[pair])
     estimates[pair] += (horizon + 1) / (horizon + visits[pair]) * (target - estimates[pair])

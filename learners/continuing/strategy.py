@@ -13,13 +13,15 @@ import numpy as np
 from beliefkit.framework.arrays import Flags, Floats, owners
 from beliefkit.framework.errors import ModelError
 from beliefkit.learners.continuing.algorithm import Algorithm
-from beliefkit.learners.continuing.knowledge import Knowledge, knowledge_of
+from beliefkit.learners.continuing.knowledge import Knowledge, knowledge_of, scaled
 from beliefkit.learners.continuing.learner import AlgorithmFactory, ContinuingLearner
 from beliefkit.learners.continuing.rollout import Rollout, take_steps
 from beliefkit.learners.registry import name_of
 from beliefkit.learners.task import Task
 
-_PREFIX = "run."  # sets the strategy's names apart from the rest of a snapshot
+# These set the strategy's names apart from the rest of a snapshot.
+_PLAIN = "run."
+_SCALAR = "scalar."  # a NumPy scalar is kept as an array, since a Python number computes otherwise
 
 
 class Run(SimpleNamespace):
@@ -71,9 +73,8 @@ class _PythonAlgorithm(Algorithm):
         return pair
 
     def learn(self, state: int, pair: int, reward: float, next_state: int) -> None:
-        action = self.knowledge.action.item(pair)
-        scaled = (float(reward) - self.knowledge.low) / self.knowledge.span
-        self.strategy.update(self.run, int(state), action, scaled, int(next_state))
+        action, reward = self.knowledge.action.item(pair), scaled(self.knowledge, float(reward))
+        self.strategy.update(self.run, int(state), action, reward, int(next_state))
         self.run.steps += 1
 
     def play(self, rollout: Rollout, until: int) -> None:
@@ -82,9 +83,10 @@ class _PythonAlgorithm(Algorithm):
     def progress(self) -> dict[str, Any]:
         progress: dict[str, Any] = {"random": self.run.random.bit_generator.state}
         for name, value in vars(self.run).items():
-            plain = value.item() if isinstance(value, np.generic) else copy.copy(value)
-            if isinstance(plain, np.ndarray | int | float | str | None):
-                progress[_PREFIX + name] = plain
+            if isinstance(value, np.number | np.bool_):
+                progress[_SCALAR + name] = np.array(value)
+            elif isinstance(value, np.ndarray | int | float | str | None):
+                progress[_PLAIN + name] = copy.copy(value)
             elif name != "random":
                 raise ModelError(
                     f"{name_of(self.strategy)} keeps a {type(value).__name__} in run.{name}, "
@@ -94,6 +96,9 @@ class _PythonAlgorithm(Algorithm):
 
     def resume(self, progress: Mapping[str, Any]) -> None:
         self.run.random.bit_generator.state = progress["random"]
+        self.run = Run(random=self.run.random)
         for name, value in progress.items():
-            if name.startswith(_PREFIX):
-                setattr(self.run, name.removeprefix(_PREFIX), copy.copy(value))
+            if name.startswith(_SCALAR):
+                setattr(self.run, name.removeprefix(_SCALAR), value[()])
+            elif name.startswith(_PLAIN):
+                setattr(self.run, name.removeprefix(_PLAIN), copy.copy(value))

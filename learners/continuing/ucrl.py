@@ -24,7 +24,7 @@ from beliefkit.learners.continuing.knowledge import (
     Knowledge,
     knowledge_of,
     require_small,
-    scaled,
+    scaled_inline,
 )
 from beliefkit.learners.continuing.learner import AlgorithmFactory, ContinuingLearner
 from beliefkit.learners.continuing.rollout import Rollout, take_steps_inline
@@ -141,7 +141,7 @@ def _decide(statistics: Statistics, state: int) -> int:
 def _learn(statistics: Statistics, state: int, pair: int, reward: float, next_state: int) -> None:
     statistics.moves[pair, next_state] += 1
     statistics.visits[pair] += 1
-    statistics.earned[pair] += scaled(statistics.knowledge, reward)
+    statistics.earned[pair] += scaled_inline(statistics.knowledge, reward)
     statistics.clock[STEPS] += 1
     if statistics.visits[pair] > statistics.most_visits[pair]:  # someone else chose the action
         statistics.clock[UNDER_WAY] = 0

@@ -4,6 +4,7 @@ import copy
 import math
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from decimal import Decimal
 
 import cloudpickle
 import numpy as np
@@ -394,6 +395,7 @@ def test_bad_input_changes_nothing(learner):
         (("w", "b", math.nan, "w"), "finite number, not nan"),
         (("w", "b", "1", "w"), "finite number, not '1'"),
         (("w", "b", 10**400, "w"), "finite number"),
+        (("w", "b", Decimal("sNaN"), "w"), "finite number"),
     ]:
         with pytest.raises(bk.ModelError, match=cause):
             agent.update(*report)
@@ -500,3 +502,26 @@ def test_a_strategy_is_told_what_cannot_be_saved():
     agent.algorithm.run.table = {(0, 1): 2}
     with pytest.raises(bk.ModelError, match=r"dict in run\.table"):
         agents.snapshot(agent)
+
+
+def test_a_loaded_run_has_the_same_attributes_of_the_same_types(tmp_path):
+    agent = bk.learner("q-learning", RiverSwim())
+    kept = {"rate": np.float32(0.1), "is_new": np.True_, "total": np.array(2.0), "count": 3}
+    vars(agent.algorithm.run).update(kept)
+    del agent.algorithm.run.q
+    bk.save(agent, tmp_path / "agent")
+    loaded = vars(bk.load(tmp_path / "agent", RiverSwim()).algorithm.run)
+    assert loaded.keys() == vars(agent.algorithm.run).keys()
+    assert all(loaded[name] == x and type(loaded[name]) is type(x) for name, x in kept.items())
+
+
+@pytest.mark.parametrize("learner", ["optimistic-q", "imed-rl", UNKNOWN_REWARDS, "q-learning"])
+def test_rewards_at_the_end_of_the_floats_leave_an_agent_sound(learner):
+    arms = [bk.TabularMDP(np.ones((2, 1, 1)), [[paid, 0.25]]) for paid in (0.0, 0.5)]
+    family, largest = bk.Family(arms, observe_rewards=True), np.finfo(float).max
+    agent = bk.learner(learner, family)
+    for reward in [largest, -largest] + [-largest] * 300:
+        agent.update(0, 0, reward, 0)
+        agent.update(0, 1, 0.25, 0)
+    agent = agents.restore(agents.snapshot(agent), family)
+    assert sum(agent.act(0) for _ in range(20)) > 15
