@@ -1,22 +1,25 @@
-"""BiCGSTAB (van der Vorst 1992), preconditioned by a relaxed incomplete factorisation.
-
-Divided by the pivots, the matrix is D - L - U. The iteration runs on
-(I - L)⁻¹ (D - L - U) (I - U)⁻¹, which costs one pass over the entries (Eisenstat 1981).
-"""
+"""BiCGSTAB (van der Vorst 1992), with a cheap preconditioner or a thorough one."""
 
 import math
+from collections.abc import Callable
+from typing import TypeAlias
 
 import numpy as np
 
 from beliefkit.framework.arrays import Floats, Indices
-from beliefkit.framework.kernels import ONE, kernel
+from beliefkit.framework.kernels import kernel
+from beliefkit.solvers.chains.incomplete_lu import incomplete_lu
 from beliefkit.solvers.chains.moves import Moves
-from beliefkit.solvers.chains.prefetch import prefetch_rows
-from beliefkit.solvers.chains.triangles import Triangles, solve_lower, solve_upper
+from beliefkit.solvers.chains.multigrid import Multigrid
+from beliefkit.solvers.chains.triangles import solve_lower, solve_upper
 from beliefkit.solvers.clock import Clock
 
-RELAXATION = 0.9  # the share of the fill that goes to the pivots (Axelsson and Lindskog 1986)
+Operator: TypeAlias = Callable[[Floats, Floats], None]
+"""Writes its product with the first vector into the second."""
+
+RELAXATION = 0.9
 FINEST_REDUCTION = 1e-12
+FINEST_MULTIGRID_REDUCTION = 1e-4  # where moves are rare, rounding may prevent more at one go
 
 
 class Stalled(Exception):
@@ -24,16 +27,15 @@ class Stalled(Exception):
 
 
 class BiCGSTAB:
-    """It converges fastest if the chain mostly moves to states that come earlier in `order`."""
+    """Preconditioned by `incomplete_lu`.
+
+    It runs on (I - L)⁻¹ (D - L - U) (I - U)⁻¹, which costs one pass over the entries (Eisenstat
+    1981), and converges fastest if the chain mostly moves to states that come earlier in `order`.
+    """
 
     def __init__(self, moves: Moves, order: Indices, clock: Clock) -> None:
-        rows, first = moves.row[order], moves.transition.first
-        self._triangles = Triangles.allocate(order, int((first[1:][rows] - first[rows]).sum()))
-        self._diagonal_less_two, self._clock = np.empty(len(order)), clock
-        place = np.empty(len(order), np.int32)
-        place[order] = np.arange(len(order), dtype=np.int32)
-        ordered = moves._replace(row=rows, leak=moves.leak[order])
-        _split(ordered, place, self._triangles, self._diagonal_less_two, np.zeros(len(order)))
+        self._triangles, self._diagonal_less_two = incomplete_lu(moves, order, RELAXATION)
+        self._spare, self._clock = np.empty(len(order)), clock
 
     def solve(self, right: Floats, reduction: float) -> Floats:
         """A solution whose residual is about `reduction` times `right`. May raise `Stalled`."""
@@ -45,47 +47,69 @@ class BiCGSTAB:
         # A state that hardly ever moves is magnified by its pivot, and would hide all the others.
         reduction *= min(1.0, 100 * float(np.abs(right).max()) / scale)
         return scale * self._triangles.backward(
-            self._iterate(residual, max(reduction, FINEST_REDUCTION))
+            _iterate(self._apply, residual, max(reduction, FINEST_REDUCTION), self._clock)
         )
 
-    def _iterate(self, residual: Floats, target: float) -> Floats:
-        states = len(residual)
-        result, direction = np.zeros(states), residual.copy()
-        image, second_image, spare = np.empty((3, states))
-        # A random shadow residual keeps a sparse right side from breaking the recurrence down.
-        shadow = np.random.default_rng(0).random(states)
-        # The residual must fall tenfold in about the time that it takes to factorise a grid.
-        patience = steps_left = 40 + math.isqrt(states) // 2
-        size_to_beat, alignment = np.inf, _dot(shadow, residual)
-        with np.errstate(all="ignore"):  # a breakdown shows as an infinite size
-            while steps_left:
-                self._clock.check()
-                self._apply(direction, image, spare)
-                slope = _dot(shadow, image)
-                size = _advance(result, residual, direction, image, alignment / slope)
-                if target < size < np.inf:
-                    self._apply(residual, second_image, spare)
-                    smoothing = _dot(second_image, residual) / _dot(second_image, second_image)
-                    size = _advance(result, residual, residual, second_image, smoothing)
-                if size <= target:
-                    return result
-                if size == np.inf:
-                    break
-                alignment = _dot(shadow, residual)
-                _turn(direction, residual, image, smoothing, alignment / (slope * smoothing))
-                steps_left -= 1
-                if size < size_to_beat:
-                    size_to_beat, steps_left = size / 10, patience
-        raise Stalled
-
-    def _apply(self, vector: Floats, out: Floats, spare: Floats) -> None:
+    def _apply(self, vector: Floats, out: Floats) -> None:
         """out = u + (I - L)⁻¹ (vector + (D - 2) u), where u = (I - U)⁻¹ vector."""
+        spare = self._spare
         spare[:] = vector
         solve_upper(self._triangles, spare)
         np.multiply(self._diagonal_less_two, spare, out=out)
         out += vector
         solve_lower(self._triangles, out)
         out += spare
+
+
+class MultigridBiCGSTAB:
+    """Preconditioned by `Multigrid`. A step costs many times as much, but few are needed."""
+
+    def __init__(self, moves: Moves, clock: Clock) -> None:
+        self._moves, self._multigrid, self._clock = moves, Multigrid(moves, clock), clock
+
+    def solve(self, right: Floats, reduction: float) -> Floats:
+        """A solution whose residual is about `reduction` times `right`. May raise `Stalled`."""
+        scale = float(np.abs(right).max()) or 1.0
+        target = max(reduction, FINEST_MULTIGRID_REDUCTION)
+        found = _iterate(self._apply, right / scale, target, self._clock)
+        return scale * self._multigrid.solve(found)
+
+    def _apply(self, vector: Floats, out: Floats) -> None:
+        np.negative(
+            self._moves.residual(np.zeros(len(out)), self._multigrid.solve(vector)), out=out
+        )
+
+
+def _iterate(apply: Operator, residual: Floats, target: float, clock: Clock) -> Floats:
+    """Overwrites `residual`, the right side, whose largest entry is 1."""
+    states = len(residual)
+    result, direction = np.zeros(states), residual.copy()
+    image, second_image = np.empty((2, states))
+    # A random shadow residual keeps a sparse right side from breaking the recurrence down.
+    shadow = np.random.default_rng(0).random(states)
+    # The residual must fall tenfold in about the time that it takes to factorise a grid.
+    patience = steps_left = 40 + math.isqrt(states) // 2
+    size_to_beat, alignment = np.inf, _dot(shadow, residual)
+    with np.errstate(all="ignore"):  # a breakdown shows as an infinite size
+        while steps_left:
+            clock.check()
+            apply(direction, image)
+            slope = _dot(shadow, image)
+            size = _advance(result, residual, direction, image, alignment / slope)
+            if target < size < np.inf:
+                apply(residual, second_image)
+                smoothing = _dot(second_image, residual) / _dot(second_image, second_image)
+                size = _advance(result, residual, residual, second_image, smoothing)
+            if size <= target:
+                return result
+            if size == np.inf:
+                break
+            alignment = _dot(shadow, residual)
+            _turn(direction, residual, image, smoothing, alignment / (slope * smoothing))
+            steps_left -= 1
+            if size < size_to_beat:
+                size_to_beat, steps_left = size / 10, patience
+    raise Stalled
 
 
 def _dot(left: Floats, right: Floats) -> np.float64:
@@ -110,34 +134,3 @@ def _turn(
 ) -> None:
     for i in range(len(direction)):
         direction[i] = residual[i] + momentum * (direction[i] - smoothing * image[i])
-
-
-@kernel
-def _split(
-    moves: Moves, place: Indices, triangles: Triangles, diagonal_less_two: Floats, upper: Floats
-) -> None:
-    """Fill in L, U, the pivots and D - 2. `upper` starts at 0, and gets the row sums of U."""
-    source, (first, column, weight) = moves.transition, triangles.rows
-    for row in range(len(place)):
-        prefetch_rows(source, moves.row, row)
-        taken = moves.row[row]
-        entry, stop = np.uint64(source.first[taken]), np.uint64(source.first[taken + 1])
-        first[row + 1] = first[row] + source.first[taken + 1] - source.first[taken]
-        front, back = first[row], first[row + 1]  # L grows from the front, and U from the back
-        leaving, rising, fill = moves.leak[row], 0.0, 0.0
-        while entry < stop:
-            other = place[np.uint32(source.column[entry])]
-            chance = moves.discount * source.weight[entry] if other != row else 0.0
-            is_lower = other < row
-            front, back = front + is_lower, back - (not is_lower)
-            slot = np.uint32(front - 1 if is_lower else back)
-            column[slot], weight[slot] = other, chance
-            leaving += chance
-            rising += 0.0 if is_lower else chance
-            fill += chance * upper[np.uint32(other)]
-            entry += ONE
-        pivot = leaving - RELAXATION * fill
-        triangles.first_upper[row], triangles.pivot[row], inverse = front, pivot, 1 / pivot
-        diagonal_less_two[row], upper[row] = leaving * inverse - 2, rising * inverse
-        for stored in range(np.uint64(first[row]), np.uint64(first[row + 1])):
-            weight[stored] *= inverse

@@ -2,17 +2,17 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from beliefkit.framework.arrays import Floats, Indices, Rows
 from beliefkit.solvers.chains import sparse_lu
-from beliefkit.solvers.chains.bicgstab import BiCGSTAB, Stalled
+from beliefkit.solvers.chains.bicgstab import BiCGSTAB, MultigridBiCGSTAB, Stalled
 from beliefkit.solvers.chains.moves import Moves
 from beliefkit.solvers.chains.products import EPSILON
-from beliefkit.solvers.chains.skyline import Band, Skyline, substitute
+from beliefkit.solvers.chains.skyline import Band
 from beliefkit.solvers.clock import Clock
 
 DirectSolver: TypeAlias = Callable[[Floats], Floats]
@@ -21,6 +21,7 @@ REDUCTION = 1e-10  # of the residual, in each round of iterative refinement
 REFINEMENTS = 8
 AMPLE_LEAK = 5e-3  # if every state leaks this much, BiCGSTAB is quicker than looking for a band
 MOST_WORK = 5e10  # multiplications, for elimination where refinement has failed
+CHEAP_WORK = 3e8  # multiplications, up to which a band is quicker than multigrid
 MOST_CELLS = 1e8  # in a band
 BAND_SPEED = 4  # how many times as fast a multiplication is in a band as in sparse factors
 MESH_WIDTH = 0.05  # a mesh has a band that covers less than this share of its matrix
@@ -34,19 +35,20 @@ class _Reordered(NamedTuple):
 class Equations:
     """x = right + Q x, for any right side.
 
-    A narrow band is eliminated. Otherwise BiCGSTAB goes first, and elimination takes over if it
-    stalls. The two complement each other: the graphs that would fill the factors are those that mix
-    fast. BiCGSTAB is quickest if the chain mostly moves to states of higher `rank`.
+    A narrow band is eliminated. Otherwise BiCGSTAB goes first, and is quickest if the chain mostly
+    moves to states of higher `rank`. If it stalls, elimination takes over; but where that would be
+    costly, multigrid is tried before it.
     """
 
     def __init__(self, moves: Moves, clock: Clock, rank: Floats | None = None) -> None:
         self._moves, self._clock, self._rank = moves, clock, rank
         self._direct: DirectSolver | None = None
+        self._has_stalled = False
         self.is_precise = True  # whether every `solve` so far was exact up to rounding
         band = Band(moves)
         self.is_banded = band.is_narrow
         if band.is_narrow:
-            self._direct = partial(_solve_band, band.factorise(clock))
+            self._direct = band.factorise(clock).solve
 
     def solve(self, right: Floats) -> Floats:
         """Exact up to rounding, even beside states with far larger values."""
@@ -54,20 +56,22 @@ class Equations:
             return np.zeros(len(right))
         if self._direct is None and self._moves.leak.min() < AMPLE_LEAK:
             self.look_for_band()
-        if self._direct is None:
+        while self._direct is None:
             with suppress(Stalled):
                 result, converged = self._refine(right)
-                if converged or self._reordered.band.work > MOST_WORK:
+                if converged or (not self._has_stalled and self._reordered.band.work > MOST_WORK):
                     self.is_precise &= converged
                     return result
-        return self._solve_directly(right)
+            self._escalate()
+        return self._direct(right)
 
     def estimate(self, right: Floats, reduction: float) -> Floats:
         """A solution whose residual is about `reduction` times `right`, or less."""
-        if self._direct is None:
+        while self._direct is None:
             with suppress(Stalled):
                 return self._iterative.solve(right, reduction)
-        return self._solve_directly(right)
+            self._escalate()
+        return self._direct(right)
 
     def transposed(self, extra_leak: Floats | float = 0.0) -> "Equations":
         """x = right + Qᵀ x: the expected visits, if `right` is the start distribution."""
@@ -82,16 +86,22 @@ class Equations:
         if self._direct is None and self._reordered.band.is_narrow:
             self._direct, self.is_banded = self._eliminate_band(), True
 
-    def _solve_directly(self, right: Floats) -> Floats:
+    def _escalate(self) -> None:
+        """Go on to the next method."""
         self.look_for_band()
-        if self._direct is None:
+        if self._direct is not None:
+            return
+        affordable = MOST_WORK if self._is_mesh else CHEAP_WORK
+        if not self._has_stalled and self._reordered.band.work > affordable:
+            self._iterative = MultigridBiCGSTAB(self._moves, self._clock)
+        else:
             self._direct = self._eliminate_sparsely() or self._eliminate_band()
-        return self._direct(right)
+        self._has_stalled = True
 
     def _eliminate_band(self) -> DirectSolver:
         order, band = self._reordered
         factors, place = band.factorise(self._clock), np.argsort(order)
-        return lambda right: _solve_band(factors, right[order])[place]
+        return lambda right: factors.solve(right[order])[place]
 
     def _eliminate_sparsely(self) -> DirectSolver | None:
         """Gives up once it has taken as long as the band would, provided that the band fits."""
@@ -100,7 +110,7 @@ class Equations:
             self._matrix,
             leak,
             self._clock,
-            is_mesh=band.cells < MESH_WIDTH * len(leak) ** 2,
+            is_mesh=self._is_mesh,
             most_work=band.work / BAND_SPEED if band.cells <= MOST_CELLS else np.inf,
         )
         return None if factors is None else factors.solve
@@ -122,8 +132,12 @@ class Equations:
                 break
         return result, bool(size <= 1e4 * target)
 
+    @property
+    def _is_mesh(self) -> bool:
+        return self._reordered.band.cells < MESH_WIDTH * len(self._moves.row) ** 2
+
     @cached_property
-    def _iterative(self) -> BiCGSTAB:
+    def _iterative(self) -> BiCGSTAB | MultigridBiCGSTAB:
         if self._rank is None:
             order = np.arange(len(self._moves.row), dtype=np.int32)
         else:
@@ -142,9 +156,3 @@ class Equations:
         order = reverse_cuthill_mckee(matrix)
         moves = Moves.of(Rows.of(matrix[order][:, order]), self._moves.leak[order])
         return _Reordered(order, Band(moves))
-
-
-def _solve_band(factors: Skyline, right: Floats) -> Floats:
-    result = right.copy()
-    substitute(factors, result)
-    return result

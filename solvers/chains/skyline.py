@@ -32,6 +32,11 @@ class Skyline(NamedTuple):
     leak: Floats  # [row]
     pivot: Floats  # [row]: zero at the last state of each class that nothing leaves
 
+    def solve(self, right: Floats) -> Floats:
+        result = right.copy()
+        substitute(self, result)
+        return result
+
 
 class Band:
     """The shape of a chain's skyline, and the cost of eliminating it."""

@@ -145,3 +145,25 @@ def test_sparse_elimination_keeps_a_leak_that_subtraction_would_lose(is_mesh):
     np.testing.assert_allclose(steps, 1e30, rtol=1e-12)
     with pytest.raises(OutOfTime):
         factorise(np.full(2400, 0.01), Clock(0))
+
+
+def weakly_linked(shape, states=6000):
+    """Rare jumps to anywhere stall BiCGSTAB, and would fill the factors of an elimination."""
+    if shape == "ring":
+        usual = sum(sparse.eye_array(states, k=k) for k in (1, -1, states - 1, 1 - states)) / 2
+    else:
+        usual = sparse.block_diag([random_chain(states // 20, 4, seed) for seed in range(20)])
+    return sparse.csr_array((1 - 1e-7) * usual + 1e-7 * random_chain(states, 1))
+
+
+@pytest.mark.parametrize("shape", ["ring", "clusters"])
+def test_rare_jumps_need_no_elimination(shape, monkeypatch):
+    monkeypatch.delattr(sparse_lu, "factorise")
+    matrix, start = weakly_linked(shape), np.full(6000, 1 / 6000)
+    bias = np.random.default_rng(6).random(6000) + 100 * np.sin(np.arange(6000) // 300)
+    reward = 0.7 + bias - matrix @ bias
+    chain = Chain(Rows.of(matrix), np.arange(6000, dtype=np.int32), Clock())
+    gain, found = chain.gain_and_bias(reward)
+    np.testing.assert_allclose(gain, 0.7, rtol=1e-11)
+    assert np.ptp(found - bias) < 1e-5
+    assert chain.frequencies(start)[0] @ reward == pytest.approx(0.7, rel=1e-7)

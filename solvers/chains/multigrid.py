@@ -1,0 +1,70 @@
+"""Aggregation multigrid (Notay 2010), as a preconditioner for chains that mix slowly.
+
+Strongly linked states are lumped together, again and again. A rare move between two groups of
+states thus becomes an ordinary move of a small chain, which is eliminated.
+"""
+
+import numpy as np
+from scipy import sparse
+
+from beliefkit.framework.arrays import Floats, Indices, Rows
+from beliefkit.solvers.chains.graphs import components
+from beliefkit.solvers.chains.incomplete_lu import incomplete_lu
+from beliefkit.solvers.chains.moves import Moves
+from beliefkit.solvers.chains.skyline import Band
+from beliefkit.solvers.clock import Clock
+
+WEAK = 0.01  # a link with this share of the strongest at either of its ends
+LEAST_MERGED = 0.2  # of the states that have links; otherwise weak links join states too
+SMALL_LEVEL = 0.4  # of the states above it; visiting a larger one twice would cost too much
+
+
+class Multigrid:
+    """`solve` is linear, and a rough inverse of the equations of `moves`."""
+
+    def __init__(self, moves: Moves, clock: Clock) -> None:
+        clock.check()
+        self._moves, self._clock, matrix = moves, clock, moves.matrix()
+        self._smoother, _ = incomplete_lu(moves, matrix.every_row(), relaxation=0.0)
+        self._group = _aggregate(matrix)
+        self._lumped = _lump(matrix, moves.leak, self._group)
+        band = Band(self._lumped)
+        self._coarse = band.factorise(clock) if band.is_narrow else Multigrid(self._lumped, clock)
+        is_small = len(self._lumped.leak) < SMALL_LEVEL * len(moves.leak)
+        self._visits_twice = is_small and not band.is_narrow
+
+    def solve(self, right: Floats) -> Floats:
+        """One W-cycle: smooth, correct from the lumped chain, and smooth again."""
+        self._clock.check()
+        result = self._smoother.solve(right)
+        lumped_right = np.bincount(self._group, self._moves.residual(right, result))
+        correction = self._coarse.solve(lumped_right)
+        if self._visits_twice:
+            correction += self._coarse.solve(self._lumped.residual(lumped_right, correction))
+        result += correction[self._group]
+        return result + self._smoother.solve(self._moves.residual(right, result))
+
+
+def _lump(matrix: Rows, leak: Floats, group: Indices) -> Moves:
+    """The sum of each group's equations, if its states all have one value."""
+    leak, source, target = np.bincount(group, leak), group[matrix.owners()], group[matrix.column]
+    between = np.where(source == target, 0.0, matrix.weight)
+    return Moves.of(Rows.of(sparse.coo_array((between, (source, target)), (len(leak),) * 2)), leak)
+
+
+def _aggregate(matrix: Rows) -> Indices:
+    """[state]: its group. Each state joins the one to which it is most strongly linked."""
+    states = len(matrix.first) - 1
+    links = Rows.of(matrix.matrix(states) + matrix.matrix(states).T)
+    own, other = links.owners(), links.column
+    # Among equal links, always taking the first would string whole lines of states together.
+    strength = links.weight * np.random.default_rng(0).uniform(1, 1.01, len(own))
+    strongest = np.zeros(states)
+    np.maximum.at(strongest, own, strength)
+    is_best = strength == strongest[own]
+    for joined in (is_best & (strength > WEAK * strongest[other]), is_best):
+        graph = links.keep(joined).matrix(states)
+        group = components(Rows.of(graph + graph.T))
+        if states - group.max() > LEAST_MERGED * np.count_nonzero(strongest):
+            break
+    return group
