@@ -1,6 +1,8 @@
 """Starting an agent in the field, and rebuilding one from a snapshot."""
 
+import json
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from beliefkit.framework.criterion import valid_count
@@ -34,14 +36,14 @@ def snapshot(agent: Agent) -> dict[str, Any]:
             f"{type(agent.learner).__name__} has no name to be saved under: "
             f'decorate it with @bk.register("a-name")'
         )
-    settings = agent.learner.model_dump(mode="json")
+    settings = _saved_settings(agent.learner)
     return {**agent.progress(), "name": name, "settings": settings, "length": agent.task.length}
 
 
 def restore(saved: Mapping[str, Any], family: Family | Model) -> Agent:
     """The agent of a snapshot. The caller vouches that the family is the same."""
     try:
-        chosen = learner_class(saved["name"]).model_validate(saved["settings"])
+        chosen = _with_settings(learner_class(saved["name"]), saved["settings"])
         agent = chosen.agent(Task.of(family, chosen.unit, saved["length"]), 0)
         agent.resume(saved)
     except ModelError:
@@ -49,3 +51,20 @@ def restore(saved: Mapping[str, Any], family: Family | Model) -> Agent:
     except (LookupError, TypeError, ValueError, OverflowError) as error:
         raise ModelError(f"the saved learner is damaged: {error!r}") from error
     return agent
+
+
+def _saved_settings(chosen: Learner) -> dict[str, Any]:
+    """As JSON values. They are read back now, so that no file is written that cannot be loaded."""
+    with suppress(ValueError):  # which pydantic's errors are
+        settings = chosen.model_dump(mode="json", by_alias=True, round_trip=True)
+        loaded = _with_settings(type(chosen), settings)
+        if repr(loaded) == repr(chosen) or loaded == chosen:  # NaN is unequal, and sets unordered
+            return settings
+    raise ModelError(
+        f"the settings of {chosen!r} cannot be saved, since JSON would not bring them back; "
+        f"give each field a plain type, such as float or tuple[int, ...]"
+    )
+
+
+def _with_settings(kind: type[Learner], settings: Any) -> Learner:
+    return kind.model_validate_json(json.dumps(settings))

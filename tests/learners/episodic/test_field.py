@@ -6,9 +6,11 @@ from decimal import Decimal
 
 import numpy as np
 import pytest
+from pydantic import Field, create_model
 from scipy.stats import binom
 
 import beliefkit as bk
+from beliefkit.learners import registry
 from beliefkit.learners.agents import restore, snapshot
 from beliefkit.models import STUDIES
 
@@ -345,3 +347,30 @@ def test_a_logged_number_that_is_nearly_a_label_gets_a_hint(logged, ending):
     agent = bk.learner("ps", bk.Family([coin(p, actions=[4.99, 7.99]) for p in (0.2, 0.8)]))
     with pytest.raises(bk.ModelError, match=f"{ending}$"):
         agent.update(bk.Episode([logged], states=["H", "T"]))
+
+
+def agent_with_setting(field, monkeypatch):
+    kind = create_model("Set", __base__=Fixed, setting=field)
+    monkeypatch.setitem(registry._LEARNERS, "set", kind)
+    return bk.learner(kind(row=(1, 0)), coins(0.2, 0.8))
+
+
+@pytest.mark.parametrize(
+    "field",
+    [
+        (float, Field(math.inf, alias="lambda")),
+        (tuple[int, ...], Field((1, 2), strict=True)),
+        (frozenset[int], frozenset([8, 0, 16])),
+    ],
+)
+def test_settings_are_loaded_as_they_were_saved(field, monkeypatch):
+    agent = agent_with_setting(field, monkeypatch)
+    assert restore(snapshot(agent), agent.task.family).learner == agent.learner
+
+
+@pytest.mark.parametrize(
+    "field", [(object, (1, 2)), (object, math.sqrt), (dict[tuple[int, int], int], {(1, 2): 3})]
+)
+def test_settings_that_could_not_be_loaded_are_not_saved(field, monkeypatch):
+    with pytest.raises(bk.ModelError, match=r"settings of Set\(.*cannot be saved"):
+        snapshot(agent_with_setting(field, monkeypatch))
