@@ -69,7 +69,8 @@ def _solve(model: Tabular) -> Solution:
     from beliefkit.solvers.pomdp.point_based.method import point_based
 
     problem = _RoundLimitedProblem(model, own_criterion(model))
-    return search_within(problem, MOST_SEARCHED // len(model.states)) or point_based(problem)
+    most_beliefs = max(MOST_SEARCHED // len(model.states), 1)
+    return search_within(problem, most_beliefs) or point_based(problem)
 
 
 class _RoundLimitedProblem(Problem):

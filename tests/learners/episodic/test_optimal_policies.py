@@ -51,7 +51,7 @@ def tiger_with_silence(silence):
     )
 
 
-@pytest.mark.parametrize("most_searched", [2, 1000], ids=["point-based", "search"])
+@pytest.mark.parametrize("most_searched", [0, 1000], ids=["point-based", "search"])
 def test_an_impossible_observation_counts_as_the_likeliest(most_searched, monkeypatch):
     monkeypatch.setattr(optimal_policies, "MOST_SEARCHED", most_searched)
     family = bk.Family([tiger_with_silence(0), tiger_with_silence(0.5)], prior=[1, 0])
