@@ -19,7 +19,7 @@ from beliefkit.learners.episodic.joint_model import JointModel
 NO_PAIR = -1
 ROUNDING = 1e-12
 
-_inlined = kernel(_nrt=False, no_cpython_wrapper=True, forceinline=True, fastmath={"nnan", "nsz"})
+_inlined = inner_kernel(fastmath={"nnan", "nsz"})  # so that taking a minimum can be vectorised
 
 
 class AlphaVectors(NamedTuple):
