@@ -39,16 +39,16 @@ class BiCGSTAB:
 
     def solve(self, right: Floats, reduction: float) -> Floats:
         """A solution whose residual is about `reduction` times `right`. May raise `Stalled`."""
-        residual = self._triangles.forward(right)
+        size = float(np.abs(right).max()) or 1.0
+        residual = self._triangles.forward(right / size)
         scale = float(np.abs(residual).max())
         if scale == 0:
             return np.zeros(len(right))
         residual /= scale
         # A state that hardly ever moves is magnified by its pivot, and would hide all the others.
-        reduction *= min(1.0, 100 * float(np.abs(right).max()) / scale)
-        return scale * self._triangles.backward(
-            _iterate(self._apply, residual, max(reduction, FINEST_REDUCTION), self._clock)
-        )
+        target = max(reduction * min(1.0, 100 / scale), FINEST_REDUCTION)
+        found = _iterate(self._apply, residual, target, self._clock)
+        return size * scale * self._triangles.backward(found)
 
     def _apply(self, vector: Floats, out: Floats) -> None:
         """out = u + (I - L)⁻¹ (vector + (D - 2) u), where u = (I - U)⁻¹ vector."""

@@ -25,7 +25,8 @@ class Triangles(NamedTuple):
         return cls(rows, np.empty(states, np.int32), np.empty(states), order)
 
     def solve(self, right: Floats) -> Floats:
-        return self.backward(self.forward(right))
+        scale = float(np.abs(right).max()) or 1.0  # so that `NEGLIGIBLE` is relative
+        return scale * self.backward(self.forward(right / scale))
 
     def forward(self, right: Floats) -> Floats:
         """From [state] to [row]: (I - L)⁻¹ (right / pivot)."""

@@ -27,8 +27,8 @@ SLACK = 1e-9  # the share of a limit by which rounding may pass it
 
 
 def solve_constrained(problem: Problem, unconstrained: Solver) -> Solution:
-    columns = ColumnGeneration(problem, unconstrained)
     try:
+        columns = ColumnGeneration(problem, unconstrained)
         columns.find_feasible()
     except OutOfTime:
         raise ModelError(
@@ -69,14 +69,13 @@ class ColumnGeneration:
 
     def optimise(self) -> None:
         """Phase two: maximise the value within the limits."""
-        clock, pricing_seconds = self._problem.clock, 0.0
         while not self._report():
             self._solve_master()
-            if self._report() or clock.remaining() < 2 * pricing_seconds:
+            # Evaluating the final mix takes about as long as one more policy.
+            if self._report() or self._problem.clock.remaining() < 2 * self._lagrangian.seconds:
                 return
-            began = clock.elapsed()
             policy, bound = self._lagrangian.maximise(self._mix.prices)
-            self._upper, pricing_seconds = min(self._upper, bound), clock.elapsed() - began
+            self._upper = min(self._upper, bound)
             if not self._add(policy):
                 return
 

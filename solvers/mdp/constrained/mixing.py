@@ -22,18 +22,18 @@ class MarkovRule:
     def __init__(self, problem: Problem, policies: list[Occupancy], weights: Floats) -> None:
         self._problem = problem
         self._chances: list[Floats] = []  # [layer][pair]
-        for layer, heaviest in enumerate(policies[int(weights.argmax())].pairs):
-            table = problem.model.table(layer)
-            chance, unpaid, paid = np.zeros((3, len(table.reward)))
-            for policy, weight in zip(policies, weights, strict=True):
-                paid[policy.pairs[layer]] += weight * policy.visits[layer]
-                unpaid[policy.pairs[layer]] += weight * policy.unpaid_visits[layer]
+        weight = weights[:, None]
+        heaviest = np.arange(len(weights))[:, None] == weights.argmax()
+        for layer in range(len(policies[0].pairs)):
+            pairs = np.array([policy.pairs[layer] for policy in policies])  # [policy, state]
+            paid = weight * [policy.visits[layer] for policy in policies]
+            unpaid = weight * [policy.unpaid_visits[layer] for policy in policies]
             # Follow the paid visits; failing those, the unpaid; or else the heaviest policy.
-            chance[heaviest] = 1.0
-            for counts in (unpaid, paid):
-                totals = np.add.reduceat(counts, table.first_pair[:-1])[table.state]
-                np.divide(counts, totals, out=chance, where=totals > 0)
-            self._chances.append(chance)
+            share = np.where(paid.any(axis=0), paid, np.where(unpaid.any(axis=0), unpaid, heaviest))
+            table = problem.model.table(layer)
+            counts = np.bincount(pairs.ravel(), share.ravel(), len(table.reward))
+            counts[pairs] /= share.sum(axis=0)
+            self._chances.append(counts)
 
     def values(self, amounts: list[Floats]) -> Floats:
         """[layer, state]: the value if `amounts[stage][pair]` are the rewards."""

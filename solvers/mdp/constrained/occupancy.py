@@ -10,6 +10,8 @@ from beliefkit.solvers.chains.chain import Chain
 from beliefkit.solvers.clock import Clock
 from beliefkit.solvers.problem import Problem
 
+GRACE = 2.0  # seconds past the time limit, in which the last policy found may still be evaluated
+
 
 class Occupancy(NamedTuple):
     """Of a deterministic policy, from the start distribution."""
@@ -47,7 +49,7 @@ def occupancy_of(problem: Problem, choice: Indices) -> Occupancy:
             _push_forward(model.table(stage).transition, taken, moving, visits[stage + 1])
         final_reward = float(visits[-1] @ model.final_reward)
         return Occupancy(pairs, visits[:-1], np.zeros(pairs.shape), final_reward)
-    chain = Chain(model.table().transition, pairs[0], Clock())
+    chain = Chain(model.table().transition, pairs[0], Clock(problem.clock.remaining() + GRACE))
     if criterion.kind == "discounted":
         discounted = chain.discounted(criterion.discount).transposed().solve(model.start)
         return Occupancy(pairs, np.maximum(discounted, 0.0)[None], np.zeros(pairs.shape))

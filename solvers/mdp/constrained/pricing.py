@@ -25,20 +25,23 @@ TOLERANCE = 1e-10  # relative
 class Lagrangian:
     def __init__(self, problem: Problem, limits: list[Limit], unconstrained: Solver) -> None:
         self._problem, self._limits, self._solve = problem, limits, unconstrained
+        self.seconds = 0.0  # that the last `maximise` took
         if problem.criterion.kind == "total" and limits:
             resting = _resting_at_any_prices(problem, limits)
             self._solve = lambda priced: PolicyIteration(priced, look_ahead, resting).solve("lp")
 
     def maximise(self, prices: Floats, reward_weight: float = 1.0) -> tuple[Occupancy, float]:
         """The policy with the most reward_weight * value - prices · excess, and a bound on that."""
-        problem = self._problem
+        problem, began = self._problem, self._problem.clock.elapsed()
         model = self._priced_model(prices, reward_weight)
         solution = self._solve(
             Problem(model, problem.criterion, relative_tolerance=TOLERANCE, clock=problem.clock)
         )
         assert isinstance(solution.policy, StatePolicy)
         allowance = float(prices @ [limit.limit for limit in self._limits])
-        return occupancy_of(problem, solution.policy.choice), solution.upper + allowance
+        occupancy = occupancy_of(problem, solution.policy.choice)
+        self.seconds = problem.clock.elapsed() - began
+        return occupancy, solution.upper + allowance
 
     def _priced_model(self, prices: Floats, reward_weight: float) -> Tabular:
         model, tables = self._problem.model, []

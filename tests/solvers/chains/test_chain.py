@@ -141,8 +141,9 @@ def test_sparse_elimination_keeps_a_leak_that_subtraction_would_lose(is_mesh):
     right = matrix.sum(axis=1) * values - matrix @ values + 0.01 * values
     factorise = partial(sparse_lu.factorise, Rows.of(matrix), is_mesh=is_mesh, most_work=np.inf)
     np.testing.assert_allclose(factorise(np.full(2400, 0.01), Clock()).solve(right), values, 1e-12)
-    steps = factorise(np.full(2400, 1e-30), Clock()).solve(np.ones(2400))
-    np.testing.assert_allclose(steps, 1e30, rtol=1e-12)
+    factors = factorise(np.full(2400, 1e-30), Clock())
+    for reward in (1, 1e-200):
+        np.testing.assert_allclose(factors.solve(np.full(2400, reward)), 1e30 * reward, rtol=1e-12)
     with pytest.raises(OutOfTime):
         factorise(np.full(2400, 0.01), Clock(0))
 
@@ -154,6 +155,13 @@ def weakly_linked(shape, states=6000):
     else:
         usual = sparse.block_diag([random_chain(states // 20, 4, seed) for seed in range(20)])
     return sparse.csr_array((1 - 1e-7) * usual + 1e-7 * random_chain(states, 1))
+
+
+def test_tiny_rewards_need_no_elimination(monkeypatch):
+    monkeypatch.delattr(equations.Equations, "_escalate")
+    matrix, values = random_chain(3000, 3), np.random.default_rng(7).uniform(1, 2, 3000) * 1e-200
+    found = chain_values(Rows.of(matrix), values - matrix @ values / 2, Criterion(discount=0.5))
+    np.testing.assert_allclose(found, values, rtol=1e-11)
 
 
 @pytest.mark.parametrize("shape", ["ring", "clusters"])

@@ -5,6 +5,7 @@ from scipy.optimize import linprog
 import beliefkit as bk
 from beliefkit import testing
 from beliefkit.framework.policies.states import RandomisedPolicy
+from beliefkit.solvers.mdp.constrained import occupancy
 
 pytestmark = pytest.mark.filterwarnings("error::beliefkit.ApproximationWarning")
 
@@ -269,3 +270,13 @@ def test_a_cost_with_the_wrong_parameters_is_explained(cost):
     model = bk.TabularMDP(np.ones((1, 1, 1)), [[1]], horizon=2)
     with pytest.raises(bk.ModelError, match=r"must take \(state, action\)"):
         bk.solve(model, constraints=[bk.AtMost(cost, 3)])
+
+
+def test_evaluating_a_policy_stops_soon_after_the_time_limit(monkeypatch):
+    rng = np.random.default_rng(0)
+    model = bk.TabularMDP([rng.dirichlet(np.ones(600), 600)], np.ones((600, 1)), discount=0.5)
+    asked = {"constraints": [bk.AtMost(idle, 3)], "time_limit": 0}
+    assert bk.solve(model, **asked).value == pytest.approx(2)
+    monkeypatch.setattr(occupancy, "GRACE", 0)
+    with pytest.raises(bk.ModelError, match="time ran out"):
+        bk.solve(model, **asked)
