@@ -17,6 +17,7 @@ from beliefkit.framework.kernels import entries_of, inner_kernel, kernel, unsign
 from beliefkit.solvers.problem import Problem
 
 MOST_VALUES = 20_000_000  # of stages × states × actions
+MOST_BLIND_EDGES = 100_000_000  # of stages × observations × actions
 BATCH_ENTRIES = 4_000_000
 USUAL_RUN = 50.0  # steps, for a problem with neither a horizon nor a discount
 
@@ -57,11 +58,15 @@ class Dynamics(NamedTuple):
 def dynamics_of(problem: Problem) -> Dynamics:
     model, horizon = problem.model, problem.criterion.horizon
     states, actions, layers = len(model.states), len(model.actions), horizon or 1
-    if layers * states * actions > MOST_VALUES:
-        raise ModelError(
-            f"{model.name} is too large: stages × states × actions is "
-            f"{layers * states * actions:,}, and the limit is {MOST_VALUES:,}"
-        )
+    for axis, size, limit in (
+        ("states", layers * states * actions, MOST_VALUES),
+        ("observations", layers * len(model.observations) * actions, MOST_BLIND_EDGES),
+    ):
+        if size > limit:
+            raise ModelError(
+                f"{model.name} is too large: stages × {axis} × actions is {size:,}, "
+                f"and the limit is {limit:,}"
+            )
     discount, tables = float(problem.criterion.discount), model.tables[:layers]
     reward = np.empty((layers, states * actions))
     reward[:] = [table.reward for table in tables]
@@ -135,7 +140,8 @@ def propagate(
 ) -> float:
     """Set joint(o, s') = O(o | a, s') Σ_s T(s' | s, a) b(s), and return the expected reward.
 
-    After the last stage every row is empty.
+    After the last stage every row is empty. A tiny chance is rounded up and never to 0, since a
+    policy graph gets its edges from the outcomes of uniform beliefs, and needs every one.
     """
     transition, emission, states = dynamics.transition, dynamics.emission, dynamics.states
     (first, column, weight), predicted, reached = outcomes
@@ -149,12 +155,11 @@ def propagate(
             continue
         pair = table + (place - layer * states) * dynamics.actions + action
         for move in entries_of(transition.first, pair):
-            state, chance = unsigned(transition.column[move]), held * transition.weight[move]
-            if chance > 1e-200:
-                if predicted[state] == 0:
-                    reached[count] = state
-                    count += 1
-                predicted[state] += chance
+            state = unsigned(transition.column[move])
+            if predicted[state] == 0:
+                reached[count] = state
+                count += 1
+            predicted[state] += max(held * transition.weight[move], 1e-200)
     # A counting sort by observation, whose cursors end up as the starts of the rows.
     for seen in range(len(first)):
         first[seen] = 0

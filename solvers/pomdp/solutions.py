@@ -17,6 +17,7 @@ CRITERIA: tuple[CriterionKind, ...] = ("finite", "discounted", "total")
 # Seconds for each place and action that it takes to lay out arrays: those of the blind and informed
 # bounds, and those of a point-based search.
 BOUNDS_LAYOUT, SEARCH_LAYOUT = 2e-8, 2.5e-7
+EDGE_COST = 0.2  # of laying out an edge of the blind graph, beside one such value
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -51,7 +52,8 @@ class PointBounds:
 
 def reserving_time(problem: Problem, dynamics: Dynamics, seconds_per_value: float) -> Problem:
     """The same problem, with a clock that stops early enough for work that it cannot interrupt."""
-    seconds = seconds_per_value * dynamics.reward.size
+    edges = dynamics.layers * dynamics.actions * dynamics.observations
+    seconds = seconds_per_value * (dynamics.reward.size + EDGE_COST * edges)
     if seconds < 0.01:  # not worth another clock and its alarm
         return problem
     return replace(problem, clock=problem.clock.share(problem.clock.remaining() - seconds))

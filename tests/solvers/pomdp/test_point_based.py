@@ -333,6 +333,34 @@ def test_an_end_that_is_far_away_is_no_reason_to_refuse():
 def test_too_many_stages_are_refused():
     with pytest.raises(bk.ModelError, match="too large"):
         solve(Tiger(), horizon=10**8)
+    noisy = bk.TabularPOMDP([[[1]]], [[1]], emission=np.full((1, 1, 1000), 1e-3))
+    with pytest.raises(bk.ModelError, match="stages × observations × actions is 1,000,000,000"):
+        solve(noisy, horizon=10**6)
+
+
+@pytest.mark.parametrize("method", ["point-based", "qmdp"])
+def test_an_observation_that_follows_only_a_tiny_chance_has_an_edge(method):
+    """Guess the side of a coin in view, which now and then lands on its edge."""
+    model = bk.TabularPOMDP(
+        np.tile([0.5, 0.5, 1e-250], (2, 3, 1)),
+        np.eye(3, 2),
+        emission=[np.eye(3)] * 2,
+        start=[0.5, 0.5, 0],
+        discount=0.9,
+    )
+    solution = bk.solve(model, method=method)
+    assert solution.value == pytest.approx(0.5 + 0.9 / (1 - 0.9), rel=1e-3)
+    assert_edges_earn_vectors(solution)
+
+
+def test_thousands_of_actions_do_not_fill_the_memory():
+    rng, actions = np.random.default_rng(0), 2500
+    moves, signals = rng.dirichlet(np.full(4, 0.4), (2, actions, 4))
+    reward = rng.normal(size=(4, actions))
+    solution = solve(bk.TabularPOMDP(moves, reward, emission=signals, horizon=2))
+    joint = moves.mean(axis=1)[:, None] * signals.transpose(0, 2, 1)  # [action, seen, state]
+    values = reward.mean(axis=0) + [(after @ reward).max(axis=1).sum() for after in joint]
+    assert solution.converged and solution.value == pytest.approx(values.max(), rel=1e-3)
 
 
 @pytest.mark.parametrize("seed", range(6))

@@ -73,7 +73,7 @@ def find_choices(
     """
     regions, sizes, members, walls, seed, witnesses, choices, debts, lp = traversal
     found, loss = 0, 0.0
-    while depth >= 0 and found < BATCH and not has_rung(alarm):
+    while depth >= 0 and found < BATCH:
         region = regions[depth]
         split, split_size, open_sets = 0, 1, 0  # the smallest set that still offers a choice
         for i in range(len(sets)):
@@ -97,6 +97,8 @@ def find_choices(
                 open_sets += 1
                 if open_sets == 1 or size < split_size:
                     split, split_size = i, size
+        if has_rung(alarm):  # a filter that was cut short may have left its set empty
+            break
         region.split, region.visited = split, 0
         if open_sets <= 1:
             for j in range(split_size):

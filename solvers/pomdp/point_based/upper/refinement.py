@@ -19,6 +19,7 @@ from beliefkit.solvers.pomdp.point_based.upper.solving import nearly_best_pairs
 
 DEEPEST_DIVE = 30
 CHEAP_WORK = 2e6  # multiplications
+CHEAP_MEMORY = 2e7  # numbers; a branch has one for each next action
 USUAL_SWEEPS = 150  # over the whole of a short solve
 POOR_MERIT = 0.03  # beside the mean of those chosen
 
@@ -31,7 +32,8 @@ def expand_corners(bound: UpperBound, alphas: AlphaVectors) -> None:
     """
     dynamics, places = bound.dynamics, bound.cells.uniform.column
     entries = len(places) * bound.actions * dynamics.moves_per_pair * dynamics.observations_per_move
-    if entries * (1 if dynamics.finite else USUAL_SWEEPS) <= CHEAP_WORK:
+    work = entries * (1 if dynamics.finite else USUAL_SWEEPS)
+    if work <= CHEAP_WORK and entries * bound.actions <= CHEAP_MEMORY:
         corner, action = with_every_action(places, bound.actions)
         bound.expand(bound.columns(), alphas, corner * bound.actions + action)
 

@@ -10,6 +10,11 @@ from scipy.optimize import linprog
 
 from beliefkit.solvers.clock import Clock
 from beliefkit.solvers.pomdp.exact.budget import Budget
+from beliefkit.solvers.pomdp.exact.pruning.cross_sum import (
+    allocate_traversal,
+    find_choices,
+    restart,
+)
 from beliefkit.solvers.pomdp.exact.pruning.pruner import Pruner
 
 
@@ -121,3 +126,10 @@ def test_a_cross_sum_is_the_pruned_set_of_all_sums(shape):
     choices, loss = pruner.cross_sum(terms.transpose(0, 2, 1).copy(), 1e-11, len(every_choice))
     assert sorted(choices.tolist()) == needed.tolist()
     assert loss <= 1e-11
+
+
+def test_an_alarm_before_a_filter_keeps_anything_ends_the_search():
+    sets, traversal = np.array([[[0.1, 0.0], [0.0, 0.1]]] * 2), allocate_traversal(2, 2, 2)
+    restart(traversal, 2)
+    alarm = traversal.lp.table[0].view(np.uint8)[:1]  # it rings as the filter loads its table
+    assert find_choices(sets, traversal, 0, 1e-9, alarm) == (0, 0, 0.0)
