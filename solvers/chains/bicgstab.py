@@ -11,7 +11,7 @@ from beliefkit.framework.kernels import kernel
 from beliefkit.solvers.chains.incomplete_lu import incomplete_lu
 from beliefkit.solvers.chains.moves import Moves
 from beliefkit.solvers.chains.multigrid import Multigrid
-from beliefkit.solvers.chains.triangles import solve_lower, solve_upper
+from beliefkit.solvers.chains.triangles import solve_lower, solve_upper, unit_of
 from beliefkit.solvers.clock import Clock
 
 Operator: TypeAlias = Callable[[Floats, Floats], None]
@@ -39,16 +39,17 @@ class BiCGSTAB:
 
     def solve(self, right: Floats, reduction: float) -> Floats:
         """A solution whose residual is about `reduction` times `right`. May raise `Stalled`."""
-        size = float(np.abs(right).max()) or 1.0
-        residual = self._triangles.forward(right / size)
+        size = float(np.abs(right).max())
+        unit = unit_of(size)
+        residual = self._triangles.forward(right / unit)
         scale = float(np.abs(residual).max())
         if scale == 0:
             return np.zeros(len(right))
         residual /= scale
         # A state that hardly ever moves is magnified by its pivot, and would hide all the others.
-        target = max(reduction * min(1.0, 100 / scale), FINEST_REDUCTION)
+        target = max(reduction * min(1.0, 100 * (size / unit) / scale), FINEST_REDUCTION)
         found = _iterate(self._apply, residual, target, self._clock)
-        return size * scale * self._triangles.backward(found)
+        return unit * scale * self._triangles.backward(found)
 
     def _apply(self, vector: Floats, out: Floats) -> None:
         """out = u + (I - L)⁻¹ (vector + (D - 2) u), where u = (I - U)⁻¹ vector."""
@@ -68,7 +69,7 @@ class MultigridBiCGSTAB:
         self._moves, self._multigrid, self._clock = moves, Multigrid(moves, clock), clock
 
     def solve(self, right: Floats, reduction: float) -> Floats:
-        """A solution whose residual is about `reduction` times `right`. May raise `Stalled`."""
+        """As `BiCGSTAB.solve`, down to `FINEST_MULTIGRID_REDUCTION`."""
         scale = float(np.abs(right).max()) or 1.0
         target = max(reduction, FINEST_MULTIGRID_REDUCTION)
         found = _iterate(self._apply, right / scale, target, self._clock)

@@ -66,7 +66,7 @@ class Equations:
         return self._direct(right)
 
     def estimate(self, right: Floats, reduction: float) -> Floats:
-        """A solution whose residual is about `reduction` times `right`, or less."""
+        """A rough solution, which aims for a residual of `reduction` times `right`."""
         while self._direct is None:
             with suppress(Stalled):
                 return self._iterative.solve(right, reduction)

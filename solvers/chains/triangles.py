@@ -1,5 +1,6 @@
 """Sparse triangular factors, whether complete or incomplete."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,11 @@ from beliefkit.framework.arrays import Floats, Indices, Rows
 from beliefkit.framework.kernels import ONE, kernel
 
 NEGLIGIBLE = 1e-150  # smaller results become 0: their squares are subnormal, which is very slow
+
+
+def unit_of(size: float) -> float:
+    """A power of two near `size`. Dividing by it is exact, and makes `NEGLIGIBLE` relative."""
+    return math.ldexp(0.5, math.frexp(size)[1])
 
 
 class Triangles(NamedTuple):
@@ -25,8 +31,8 @@ class Triangles(NamedTuple):
         return cls(rows, np.empty(states, np.int32), np.empty(states), order)
 
     def solve(self, right: Floats) -> Floats:
-        scale = float(np.abs(right).max()) or 1.0  # so that `NEGLIGIBLE` is relative
-        return scale * self.backward(self.forward(right / scale))
+        unit = unit_of(float(np.abs(right).max()))
+        return unit * self.backward(self.forward(right / unit))
 
     def forward(self, right: Floats) -> Floats:
         """From [state] to [row]: (I - L)⁻¹ (right / pivot)."""
