@@ -3,10 +3,12 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from beliefkit.framework.arrays import Rows
-from beliefkit.framework.kernels import inlined_kernel
+from beliefkit.framework.arrays import Floats, Rows
+from beliefkit.framework.kernels import inlined_kernel, inner_kernel, unsigned, wide
 
 Streams = NDArray[np.uint64]  # [stream]: the whole state of each random stream
+
+LONG_ROW = 24  # entries, beyond which bisection is quicker than a scan
 
 
 def streams(seed: int | np.random.SeedSequence | None, count: int) -> Streams:
@@ -33,3 +35,28 @@ def draw(rows: Rows, row: int, chance: float) -> int:
         chance -= rows.weight[entry]
         entry += 1
     return entry
+
+
+def running_totals(rows: Rows) -> Floats:
+    """[entry]: the sum of the weights up to it, over all rows; or empty if no row is long."""
+    return rows.weight.cumsum() if rows.sizes().max(initial=0) > LONG_ROW else np.zeros(0)
+
+
+@inner_kernel
+def draw_quickly(rows: Rows, totals: Floats, row: int, chance: float) -> int:
+    """As `draw`, but in logarithmic time, given the rows' `running_totals`."""
+    first, last = wide(rows.first[row]), wide(rows.first[row + 1]) - 1
+    if last - first < LONG_ROW:
+        return draw(rows, row, chance)
+    return bisect(totals, first, last, totals[first] - rows.weight[first] + chance)
+
+
+@inner_kernel
+def bisect(totals: Floats, first: int, last: int, level: float) -> int:
+    """The first of the rising totals from `first` on that is above `level`, or else `last`."""
+    count = last - first + 1
+    while count > 1:  # with no branch on the comparison, which would be mispredicted
+        half = count >> 1
+        first += half * (totals[unsigned(first + half - 1)] <= level)
+        count -= half
+    return first

@@ -5,8 +5,14 @@ from typing import NamedTuple
 import numpy as np
 
 from beliefkit.framework.arrays import Flags, Floats, Indices, Rows, joined
-from beliefkit.framework.kernels import inlined_kernel, kernel
-from beliefkit.framework.simulation.sampling import Streams, draw, uniform
+from beliefkit.framework.kernels import inlined_kernel, kernel, wide
+from beliefkit.framework.simulation.sampling import (
+    Streams,
+    bisect,
+    draw_quickly,
+    running_totals,
+    uniform,
+)
 from beliefkit.framework.tabular.model import Tabular
 
 
@@ -19,6 +25,8 @@ class World(NamedTuple):
     transition: Rows  # [pair, next state]
     reward: Floats  # [pair], or [transition entry] where it depends on the move
     emission: Rows  # [(table * actions + action) * states + next state, observation]
+    transition_totals: Floats  # `running_totals`
+    emission_totals: Floats
     terminal: Flags  # [state]
     final_reward: Floats  # [state]
     actions: int
@@ -29,14 +37,18 @@ def world_of(model: Tabular) -> World:
     tables = model.tables
     by_move = any(table.realised_reward is not None for table in tables)
     emissions = [table.emission for table in tables if table.emission is not None]
+    transition = Rows.stacked([table.transition for table in tables])
+    emission = Rows.stacked(emissions or [Rows.certain([])])
     start = model.start.cumsum()
     return World(
         start / start[-1],
         joined([table.first_pair for table in tables]),
         np.concatenate([table.action for table in tables]),
-        Rows.stacked([table.transition for table in tables]),
+        transition,
         np.concatenate([table.entry_rewards() if by_move else table.reward for table in tables]),
-        Rows.stacked(emissions or [Rows.certain([])]),
+        emission,
+        running_totals(transition),
+        running_totals(emission),
         model.terminal,
         model.final_reward,
         len(model.actions),
@@ -46,15 +58,7 @@ def world_of(model: Tabular) -> World:
 
 @kernel
 def first_state(start: Floats, random: Streams, stream: int) -> int:
-    chance = uniform(random, stream)
-    low, high = 0, len(start) - 1
-    while low < high:
-        middle = (low + high) // 2
-        if start[middle] > chance:
-            high = middle
-        else:
-            low = middle + 1
-    return low
+    return bisect(start, wide(0), len(start) - 1, uniform(random, stream))
 
 
 @inlined_kernel
@@ -76,10 +80,11 @@ def step(
     pair = find_pair(world.first_pair, world.action, table * states + state, action)
     if pair < 0:
         return -1, 0, 0.0
-    entry = draw(world.transition, pair, uniform(random, stream))
+    entry = draw_quickly(world.transition, world.transition_totals, pair, uniform(random, stream))
     reward = world.reward[pair if len(world.reward) == len(world.action) else entry]
     following, observation = world.transition.column[entry], 0
     if len(world.emission.column):
         row = (table * world.actions + action) * states + following
-        observation = world.emission.column[draw(world.emission, row, uniform(random, stream))]
+        entry = draw_quickly(world.emission, world.emission_totals, row, uniform(random, stream))
+        observation = world.emission.column[entry]
     return following, observation, reward

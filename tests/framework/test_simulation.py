@@ -119,3 +119,21 @@ def test_a_mixed_policy_draws_once_for_each_episode(tmp_path):
     assert bk.evaluate(model, policy) == pytest.approx(1.5)
     ticks = bk.plot(policy, tmp_path / "mixed.png").axes[0].get_xticklabels()
     assert [tick.get_text() for tick in ticks] == ["0.25", "0.75"]
+
+
+def test_long_rows_are_sampled_in_their_proportions():
+    states, runs = 40, 200_000
+    moves, signals = np.random.default_rng(0).dirichlet(np.ones(states), (2, 1, states))
+    start = np.eye(states)[-1]
+    model = bk.TabularPOMDP(
+        moves,
+        emission=signals,
+        final_reward=np.arange(states),
+        start=start,
+        horizon=1,
+    )
+    played = bk.simulate(model, bk.solve(model).policy, runs)
+    seen = [episode.observations[0] for episode in played.episodes[:4000]]
+    for drawn, chances in ((played.returns, moves[0, -1]), (seen, moves[0, -1] @ signals[0])):
+        shares = np.bincount(np.array(drawn, int), minlength=states) / len(drawn)
+        assert (np.abs(shares - chances) < 4.5 * np.sqrt(chances / len(drawn))).all()
