@@ -6,10 +6,12 @@ Each figure is the least wall time of a few warm calls. Words pick the rows that
 """
 
 import argparse
+import math
 import os
 import tempfile
 import time
 from contextlib import chdir
+from itertools import zip_longest
 from pathlib import Path
 
 import acting
@@ -20,18 +22,25 @@ import results
 import solving
 
 
-def seconds(job, warm=True):
-    best, calls, spent = float("inf"), 1, 0.0
+def rounds(job, warm=True):
+    """The least time of a call so far, after each round of calls."""
+    best, calls, spent = math.inf, 1, 0.0
     for attempt in range(9):
         began = time.perf_counter()
         for _ in range(calls):
             job()
         taken = time.perf_counter() - began
         best, spent = min(best, taken / calls), spent + taken
+        yield best
         calls = max(1, min(int(0.01 / best), 5000))
-        if not warm or (attempt >= 2 and spent > 0.3) or (attempt and best > 3):
+        if not warm or (attempt >= 3 and spent > 0.3) or (attempt and best > 3):
             break
-    return best
+
+
+def side_by_side(job, baseline, warm):
+    """The two take turns, so that a slow spell of the machine falls on both."""
+    times = zip(*zip_longest(rounds(job, warm), rounds(baseline), fillvalue=math.inf), strict=True)
+    return map(min, times)
 
 
 def shown(taken):
@@ -47,8 +56,9 @@ def row(case):
     ours, plain = [], []
     for scale in case.scales:
         job, baseline = case.build(case.size * scale)
-        ours.append(seconds(job, warm=not case.name.startswith("first run")))
-        plain.append(seconds(baseline))
+        own, other = side_by_side(job, baseline, warm=not case.name.startswith("first run"))
+        ours.append(own)
+        plain.append(other)
     cells = [f"{shown(a)} ({rounded(a / b)})" for a, b in zip(ours, plain, strict=True)]
     growth = f"{ours[-1] / ours[-2]:.1f}×" if len(ours) > 1 else ""
     size = f"{case.size:,} {case.unit}"

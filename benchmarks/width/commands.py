@@ -7,7 +7,7 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from inputs import Case, reservoir
+from inputs import Case, corridor, reservoir
 
 import beliefkit as bk
 
@@ -19,6 +19,7 @@ FIRST_RUNS = (
     "solve machine-repair",
     "solve river-swim --average",
     "solve rock-sample --set n=4 --set k=4",
+    "solve corridor.pomdp --tolerance 0.3",  # too hard for the exact method that is tried first
     "learn repair-bernoulli",
     "learn river-swim --steps 1000",
 )
@@ -41,9 +42,13 @@ def command(words, size):
     return partial(beliefkit, *arguments), bare_import
 
 
-def first_run(words):
-    with tempfile.TemporaryDirectory() as empty:
-        beliefkit(*words.split(), NUMBA_CACHE_DIR=empty)
+def first_run(words, _):
+    def run():
+        with tempfile.TemporaryDirectory() as empty:
+            beliefkit(*words.split(), NUMBA_CACHE_DIR=empty)
+
+    bk.write(corridor(8), "corridor.pomdp")
+    return run, bare_import
 
 
 def cases():
@@ -61,5 +66,6 @@ def cases():
     ):
         yield Case(f"`beliefkit {name}`", size, unit, "the same", partial(command, words), (1, 10))
     for words in FIRST_RUNS:
-        jobs = partial(first_run, words), bare_import
-        yield Case(f"first run of `{words}`", 1, "call", "the same", lambda _, j=jobs: j, (1,))
+        yield Case(
+            f"first run of `{words}`", 1, "call", "the same", partial(first_run, words), (1,)
+        )

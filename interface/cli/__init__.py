@@ -1,5 +1,7 @@
 """The `beliefkit` command."""
 
+import gc
+
 import typer
 
 from beliefkit.cli import inspecting, learning, solving
@@ -22,4 +24,5 @@ app.command("list")(as_command(inspecting.catalogue))
 
 
 def main() -> None:
+    gc.freeze()  # collecting what the imports made, mostly at exit, takes a fifth of a short run
     app(prog_name="beliefkit")
