@@ -128,3 +128,8 @@ def members(first: Indices, groups: Any) -> tuple[Indices, Indices]:
     items = (first[groups] - packed[:-1]).repeat(counts)
     items += np.arange(packed[-1], dtype=np.int32)
     return packed, items
+
+
+def sum_by(group: Any, values: Floats, groups: int = 0) -> Floats:
+    """The total of the values in each group, for at least so many groups."""
+    return np.asarray(np.bincount(group, values, groups), np.float64)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from beliefkit.framework.arrays import Flags, Floats, Rows
+from beliefkit.framework.arrays import Flags, Floats, Rows, sum_by
 from beliefkit.framework.errors import ModelError
 from beliefkit.framework.files import limits
 from beliefkit.framework.files.preamble import Preamble, is_start_list
@@ -85,7 +85,7 @@ def _start(preamble: Preamble) -> Floats:
 
     rows = Rows.of(preamble.start()[None])
     rescale(rows, name, preamble.states.name)
-    return np.asarray(np.bincount(rows.column, rows.weight, len(preamble.states)), np.float64)
+    return sum_by(rows.column, rows.weight, len(preamble.states))
 
 
 def _table(statements: dict[str, Statements], start: Floats, sign: float) -> Table:

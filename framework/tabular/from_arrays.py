@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from beliefkit.framework.arrays import Flags, Floats, Rows, SparseMatrix, starts
+from beliefkit.framework.arrays import Flags, Floats, Rows, SparseMatrix, starts, sum_by
 from beliefkit.framework.errors import ModelError
 from beliefkit.framework.labels import END, Space, show
 from beliefkit.framework.tabular.checks import (
@@ -155,7 +155,7 @@ def probability_vector(given: Any, space: Space, name: str) -> Floats:
     if vector.min() >= 0 and abs((total := vector.sum()) - 1) <= FLOAT_ROUNDING:
         return np.asarray(vector / total)  # the usual case, at a fraction of the cost
     rows = _distributions(Rows.of(vector[None]), lambda _: name, space)
-    return np.asarray(np.bincount(rows.column, rows.weight, len(space)), np.float64)
+    return sum_by(rows.column, rows.weight, len(space))
 
 
 def _allowed(step: StepArrays, states: Space, actions: Space, terminal: Flags) -> Flags:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from beliefkit.framework.arrays import Floats, Indices
+from beliefkit.framework.arrays import Floats, Indices, sum_by
 from beliefkit.learners.episodic.distinct_rows import distinct_rows
 from beliefkit.learners.episodic.filtering import branch, initial_beliefs, log_likelihoods
 from beliefkit.learners.episodic.joint_model import START
@@ -44,7 +44,7 @@ def list_histories(table: PolicyTable, most: int, machine: int) -> Histories | N
             kept, group = distinct_rows(beliefs)
         if len(kept) > most:
             return None
-        weight = np.asarray(np.bincount(group, weight[parent] * chance), np.float64)
+        weight = sum_by(group, weight[parent] * chance)
         beliefs, node, situation = beliefs[kept], node[kept], situation[kept]
     return Histories(beliefs, weight)
 

@@ -7,7 +7,7 @@ states thus becomes an ordinary move of a small chain, which is eliminated.
 import numpy as np
 from scipy import sparse
 
-from beliefkit.framework.arrays import Floats, Indices, Rows
+from beliefkit.framework.arrays import Floats, Indices, Rows, sum_by
 from beliefkit.solvers.chains.graphs import components
 from beliefkit.solvers.chains.incomplete_lu import incomplete_lu
 from beliefkit.solvers.chains.moves import Moves
@@ -37,7 +37,7 @@ class Multigrid:
         """One W-cycle: smooth, correct from the lumped chain, and smooth again."""
         self._clock.check()
         result = self._smoother.solve(right)
-        lumped_right = np.bincount(self._group, self._moves.residual(right, result))
+        lumped_right = sum_by(self._group, self._moves.residual(right, result))
         correction = self._coarse.solve(lumped_right)
         if self._visits_twice:
             correction += self._coarse.solve(self._lumped.residual(lumped_right, correction))
@@ -47,7 +47,7 @@ class Multigrid:
 
 def _lump(matrix: Rows, leak: Floats, group: Indices) -> Moves:
     """The sum of each group's equations, if its states all have one value."""
-    leak, source, target = np.bincount(group, leak), group[matrix.owners()], group[matrix.column]
+    leak, source, target = sum_by(group, leak), group[matrix.owners()], group[matrix.column]
     between = np.where(source == target, 0.0, matrix.weight)
     return Moves.of(Rows.of(sparse.coo_array((between, (source, target)), (len(leak),) * 2)), leak)
 

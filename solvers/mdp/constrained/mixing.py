@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from beliefkit.framework.arrays import Floats
+from beliefkit.framework.arrays import Floats, sum_by
 from beliefkit.framework.policies.mixed import MixedPolicy
 from beliefkit.framework.policies.states import RandomisedPolicy
 from beliefkit.solvers.chains.chain import chain_values
@@ -31,7 +31,7 @@ class MarkovRule:
             # Follow the paid visits; failing those, the unpaid; or else the heaviest policy.
             share = np.where(paid.any(axis=0), paid, np.where(unpaid.any(axis=0), unpaid, heaviest))
             table = problem.model.table(layer)
-            counts = np.bincount(pairs.ravel(), share.ravel(), len(table.reward))
+            counts = sum_by(pairs.ravel(), share.ravel(), len(table.reward))
             counts[pairs] /= share.sum(axis=0)
             self._chances.append(counts)
 
