@@ -1,4 +1,4 @@
-"""Problems of any size, which no solver was tuned on."""
+"""Problems of any size, which the other benchmarks do not use."""
 
 from collections.abc import Callable
 from functools import cache
