@@ -1,4 +1,4 @@
-"""Problems of any size, which the other benchmarks do not use."""
+"""Problems of any size."""
 
 from collections.abc import Callable
 from functools import cache
