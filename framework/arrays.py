@@ -85,6 +85,10 @@ class Rows(NamedTuple):
         """The number of entries in each row."""
         return sizes(self.first)
 
+    def entries_in(self, rows: Indices) -> int:
+        """How many entries these rows have in all."""
+        return int((self.first[1:][rows] - self.first[rows]).sum())
+
     def owners(self) -> Indices:
         """The row of each entry."""
         return owners(self.first)
@@ -124,10 +128,14 @@ def joined(firsts: Sequence[Indices]) -> Indices:
 def members(first: Indices, groups: Any) -> tuple[Indices, Indices]:
     """Where these groups start once they are put side by side, and the items that they hold."""
     counts = first[1:][groups] - first[:-1][groups]
-    packed = starts(counts)
-    items = (first[groups] - packed[:-1]).repeat(counts)
-    items += np.arange(packed[-1], dtype=np.int32)
-    return packed, items
+    return starts(counts), ranges(first[groups], counts)
+
+
+def ranges(begin: Any, counts: Any) -> Any:
+    """The integers from begin[i] to begin[i] + counts[i] - 1, for one i after another."""
+    items = (begin - (np.add.accumulate(counts, dtype=counts.dtype) - counts)).repeat(counts)
+    items += np.arange(len(items), dtype=items.dtype)
+    return items
 
 
 def sum_by(group: Any, values: Floats, groups: int = 0) -> Floats:

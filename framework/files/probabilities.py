@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from beliefkit.framework.arrays import Floats, Rows, starts
+from beliefkit.framework.arrays import Floats, Rows, ranges, starts
 from beliefkit.framework.files import limits
 from beliefkit.framework.files.preamble import ANY
-from beliefkit.framework.files.statements import NONE, Body, Statements, ranges
+from beliefkit.framework.files.statements import NONE, Body, Statements
 from beliefkit.framework.files.tokens import Integers
 from beliefkit.framework.tabular.checks import Namer, checked_totals
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from beliefkit.framework.arrays import Flags, Floats, starts
+from beliefkit.framework.arrays import Flags, Floats, ranges, starts
 from beliefkit.framework.files.preamble import ANY, Axis
 from beliefkit.framework.files.tokens import Integers, Tokens
 
@@ -143,9 +143,3 @@ class Statements:
             raise self.tokens.error(
                 self.head[square.argmax()], "identity needs as many observations as states"
             )
-
-
-def ranges(begin: Any, counts: Any) -> Integers:
-    """The integers from begin[i] to begin[i] + counts[i] - 1, for one i after another."""
-    offsets = (begin - (counts.cumsum() - counts)).repeat(counts)
-    return np.asarray(offsets + np.arange(len(offsets)))

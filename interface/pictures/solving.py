@@ -41,7 +41,7 @@ def state_policy(ax: Axes, policy: MarkovPolicy | MixedPolicy, stage: int) -> No
     ax.imshow(shown.T, aspect="auto", origin="lower", interpolation="nearest", **scale)  # type: ignore[arg-type]
     used = np.unique(shown.compressed())
     entries: list[tuple[Any, Any]] = [(Patch(color=palette[a]), model.actions[a]) for a in used]
-    if len(mixed := np.flatnonzero((np.diff(choices.first) > 1) & ~shown.mask.ravel())):
+    if len(mixed := np.flatnonzero((choices.sizes() > 1) & ~shown.mask.ravel())):
         dots = ax.plot(*np.divmod(mixed, action.shape[1]), "o", color="white", mec="black")[0]
         entries.append((dots, "randomised"))
     if entries:

@@ -4,10 +4,10 @@ import copy
 
 import numpy as np
 
-from beliefkit.framework.arrays import Rows, starts
+from beliefkit.framework.arrays import Rows, members, starts
 from beliefkit.framework.labels import Space
 from beliefkit.framework.tabular.model import Tabular
-from beliefkit.framework.tabular.table import Table
+from beliefkit.framework.tabular.table import Table, sort_rows
 from beliefkit.saving.fingerprint import Order
 
 
@@ -16,15 +16,17 @@ def in_saved_order(model: Tabular, orders: dict[str, Order]) -> Tabular:
     table, states = model.table(), np.argsort(orders["state"])
     state, action = orders["state"][table.state], orders["action"][table.action]
     pairs = np.lexsort((action, state))
-    column = orders["state"][table.transition.column].astype(np.int32)
-    entries = np.lexsort((column, np.argsort(pairs)[table.transition.owners()]))
-    first = starts(np.diff(table.transition.first)[pairs])
+    first, entries = members(table.transition.first, pairs)
+    column = orders["state"][table.transition.column[entries]].astype(np.int32)
+    transition = Rows(first, column, table.transition.weight[entries])
+    realised = None if table.realised_reward is None else table.realised_reward[entries]
+    sort_rows(transition, realised)
     moved = Table(
         first_pair=starts(np.diff(table.first_pair)[states]),
         action=action[pairs].astype(np.int32),
         reward=table.reward[pairs],
-        transition=Rows(first, column[entries], table.transition.weight[entries]),
-        realised_reward=None if table.realised_reward is None else table.realised_reward[entries],
+        transition=transition,
+        realised_reward=realised,
     )
     arranged = copy.copy(model)
     arranged.tables = (moved,)

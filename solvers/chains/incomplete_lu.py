@@ -18,8 +18,8 @@ def incomplete_lu(moves: Moves, order: Indices, relaxation: float) -> tuple[Tria
     `relaxation` is the share of the fill that goes to the pivots (Axelsson and Lindskog 1986).
     At 0, a solve with the factors is a symmetric Gauss-Seidel sweep.
     """
-    states, rows, first = len(order), moves.row[order], moves.transition.first
-    triangles = Triangles.allocate(order, int((first[1:][rows] - first[rows]).sum()))
+    states, rows = len(order), moves.row[order]
+    triangles = Triangles.allocate(order, moves.transition.entries_in(rows))
     place, diagonal_less_two = np.empty(states, np.int32), np.empty(states)
     place[order] = np.arange(states, dtype=np.int32)
     ordered = moves._replace(row=rows, leak=moves.leak[order])

@@ -47,8 +47,7 @@ def restrict(transition: Rows, rows: Indices, place: Indices) -> tuple[Rows, Flo
 
     `place[state]` is the state's position in `rows`, or -1 if it is outside the set.
     """
-    most = int((transition.first[1:][rows] - transition.first[rows]).sum())
-    moves = Rows.allocate(len(rows), most)
+    moves = Rows.allocate(len(rows), transition.entries_in(rows))
     leak = np.zeros(len(rows))
     _restrict(transition, rows, place, moves, leak)
     return moves.head(len(rows)), leak

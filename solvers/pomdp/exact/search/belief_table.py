@@ -39,9 +39,9 @@ class BeliefTable(NamedTuple):
 def allocate_table(upper: Floats, states: int, nodes: int) -> BeliefTable:
     """Memory is reserved for that many nodes, and touched only as the table fills."""
     entries = min(nodes * states, MOST_VALUES)
-    beliefs = Rows(np.empty(nodes + 1, np.int32), np.empty(entries, np.int32), np.empty(entries))
+    beliefs = Rows.allocate(nodes, entries)
     buckets = np.empty(2 * nodes, np.int32)
-    beliefs.first[0], buckets[0] = 0, NONE
+    buckets[0] = NONE
     return BeliefTable(
         upper=upper,
         used=np.array([(0, 1)], _IN_USE)[0],

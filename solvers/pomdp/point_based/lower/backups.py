@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from beliefkit.framework.arrays import Floats, Indices, Rows, starts
+from beliefkit.framework.arrays import Floats, Indices, Rows, ranges, starts
 from beliefkit.framework.kernels import Alarm, has_rung, inner_kernel, kernel, unsigned, wide
 from beliefkit.solvers.clock import Clock
 from beliefkit.solvers.pomdp.cells import Cells
@@ -34,7 +34,7 @@ def alpha_vectors(
     count = np.bincount(cell, minlength=cells.size).astype(np.int32)
     first = starts(count + spare)
     node = np.zeros(first[-1], np.int32)
-    columns = np.arange(len(nodes)) + (first - starts(count))[:-1].repeat(count)
+    columns = ranges(first[:-1], count)
     node[columns] = nodes[cell.argsort(kind="stable")]
     entries = np.empty((cells.width, len(node)))
     for begin in range(0, len(node), TRANSPOSED_AT_ONCE):

@@ -32,7 +32,7 @@ def interpolate(
     cells: Cells, columns: Columns, values: Floats, mixtures: Rows, queries: Queries, alarm: Alarm
 ) -> tuple[Rows, Indices]:
     """Better mixtures, and which of them serves each [query, action]; -1 where none does."""
-    entries = int((mixtures.first[queries.belief + 1] - mixtures.first[queries.belief]).sum())
+    entries = mixtures.entries_in(queries.belief)
     room = 2 * values.shape[1] * entries  # a point and a corner for each place, at the most
     bounds = mixture_values(mixtures, queries.mixture, values)
     found = Rows.allocate(bounds.size, room)

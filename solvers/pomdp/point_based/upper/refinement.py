@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from beliefkit.framework.arrays import Flags, Floats, Indices, starts
+from beliefkit.framework.arrays import Flags, Floats, Indices, ranges
 from beliefkit.solvers.pomdp.dynamics import with_every_action
 from beliefkit.solvers.pomdp.point_based.lower.backups import AlphaVectors
 from beliefkit.solvers.pomdp.point_based.upper.bound import UpperBound
@@ -112,8 +112,7 @@ class _Refinement:
                 return
             room -= len(points)
             begin, count = span[:, 0], span[:, 1] - span[:, 0]
-            first = starts(count)
-            branches = np.arange(first[-1], dtype=np.int32) + (begin - first[:-1]).repeat(count)
+            branches = ranges(begin, count)
             flow = flow[picked[sources]].repeat(count) * bound.branches.chance[branches]
 
     def _add_distinct_points(self, branches: Indices) -> tuple[Indices, Flags]:
